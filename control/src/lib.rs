@@ -1,0 +1,1 @@
+//! The daemon that owns Postgres: grants, journal, registry and admin API.

@@ -1,0 +1,1 @@
+//! What saltgate's crates must agree on, with no I/O.

@@ -1,0 +1,1 @@
+//! Sends OpenAI-style traffic and records it.

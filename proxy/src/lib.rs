@@ -1,0 +1,1 @@
+//! The data plane: admit, rebuild, route, relay, meter.
