@@ -1,1 +1,11 @@
-//! What saltgate's crates must agree on, with no I/O.
+//! What saltgate's crates must agree on. Nothing here does I/O.
+
+pub mod admit;
+pub mod catalog;
+pub mod ids;
+pub mod key;
+pub mod money;
+pub mod salt;
+pub mod sync;
+pub mod time;
+pub mod usage;

@@ -1,0 +1,174 @@
+//! What control tells proxies: who may call, which models there are, and where they run.
+//!
+//! These types cross the sync link and lie in proxies' saved snapshots. A new field needs a default.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    ids::{KeyId, PoolId, TenantId, TrustGroupId},
+    key::KeyHash,
+    money::{Money, Prices},
+    time::UnixMs,
+};
+
+/// The largest `rpm`, `tpm` or `streams`. A grant shares one 64-bit counter with its minute.
+pub const MAX_LIMIT: u64 = 1_000_000_000_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Endpoint {
+    Chat,
+    Completions,
+}
+
+impl Endpoint {
+    pub const ALL: [Self; 2] = [Self::Chat, Self::Completions];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Chat => "chat",
+            Self::Completions => "completions",
+        }
+    }
+
+    pub fn path(self) -> &'static str {
+        match self {
+            Self::Chat => "/v1/chat/completions",
+            Self::Completions => "/v1/completions",
+        }
+    }
+}
+
+/// A tenant's limits, with its tier's defaults filled in. Every one is finite.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Limits {
+    pub rpm: u64,
+    pub tpm: u64,
+    /// Requests open at once, streamed or not.
+    pub streams: u64,
+    pub monthly_budget: Money,
+    pub max_context_tokens: u32,
+    /// The most choices in one request: prompts × n.
+    pub max_n: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tenant {
+    pub id: TenantId,
+    pub suspended: bool,
+    pub tier: Arc<str>,
+    /// The tier's engine priority. Lower goes first.
+    pub priority: i32,
+    pub limits: Limits,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Key {
+    pub id: KeyId,
+    pub hash: KeyHash,
+    pub tenant: TenantId,
+    pub trust_group: TrustGroupId,
+    /// The trust group's salt generation. A rotation sends each of the group's keys again.
+    pub generation: u32,
+    /// The endpoints that the key may call. Any key may list models.
+    pub scopes: Vec<Endpoint>,
+    pub expires_at: Option<UnixMs>,
+    /// The most that the key may spend in its life.
+    pub spend_limit: Option<Money>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DatedPrices {
+    pub effective_at: UnixMs,
+    pub prices: Prices,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Model {
+    /// What clients ask for, and the name that the pool's engines serve.
+    pub name: Arc<str>,
+    pub aliases: Vec<String>,
+    pub pool: PoolId,
+    /// The one tenant that can see a private model.
+    pub owner: Option<TenantId>,
+    /// The digest of an [`Item::Tokenizer`].
+    pub tokenizer: String,
+    pub context_tokens: u32,
+    pub max_output_tokens: u32,
+    /// The output limit of a request that names none.
+    pub default_output_tokens: u32,
+    pub max_n: u32,
+    pub vision: bool,
+    pub suffix: bool,
+    /// The `chat_template_kwargs` keys that clients may set.
+    pub template_kwargs: Vec<String>,
+    /// Oldest first, future ones included, so that a new price takes effect without control.
+    pub prices: Vec<DatedPrices>,
+    pub created_at: UnixMs,
+}
+
+impl Model {
+    /// None before the first price takes effect: such a model is not served.
+    pub fn prices_at(&self, now: UnixMs) -> Option<Prices> {
+        self.prices.iter().rev().find(|dated| dated.effective_at <= now).map(|dated| dated.prices)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pool {
+    pub id: PoolId,
+    pub engines: Vec<Engine>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Engine {
+    /// `http://host:port`, with no path.
+    pub url: String,
+    /// Gets no new request, and finishes those it has.
+    pub draining: bool,
+}
+
+/// One change to a proxy's catalog; a snapshot is a list of them. Each replaces what has its id.
+/// A tenant comes before its keys, and a tokenizer before its models.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Item {
+    Tenant(Tenant),
+    Key(Key),
+    Model(Model),
+    Pool(Pool),
+    /// `bundle` is opaque outside the tokens crate; `digest` names it.
+    Tokenizer {
+        digest: String,
+        bundle: Arc<str>,
+    },
+    /// The key is revoked, and its open requests end.
+    RemoveKey(KeyId),
+    /// The tenant is closed. Its keys are removed first.
+    RemoveTenant(TenantId),
+    RemoveModel(Arc<str>),
+    RemovePool(PoolId),
+    /// What one proxy may spend for the tenant, or for one key of it, while it cannot reach control.
+    Grace {
+        account: Account,
+        allowance: Money,
+    },
+    /// How many proxies share the limits.
+    Proxies(u32),
+}
+
+/// Whom a grant is for: a tenant, or one of its keys that has a spend limit of its own.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Account {
+    pub tenant: TenantId,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<KeyId>,
+}
+
+impl Key {
+    pub fn account(&self) -> Account {
+        Account { tenant: self.tenant.clone(), key: self.spend_limit.map(|_| self.id.clone()) }
+    }
+}
