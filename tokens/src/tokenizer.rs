@@ -1,0 +1,155 @@
+//! A loaded tokenizer with its chat templates.
+
+use serde_json::Value;
+
+use crate::bound::{Outline, Overhead};
+use crate::bundle::{Bundle, LoadError, Vocabulary};
+use crate::chat::Chat;
+use crate::simulated;
+use crate::template::Template;
+
+/// Why a prompt has no tokens. A template may quote the prompt, so the message is for the prompt's
+/// author and never for a log; `Debug` leaves it out.
+#[derive(thiserror::Error)]
+pub enum EncodeError {
+    #[error("this model has no chat template; use /v1/completions")]
+    NoTemplate,
+    #[error("the model's chat template refused these messages: {0}")]
+    Template(String),
+    #[error("the model's tokenizer refused this text: {0}")]
+    Tokenizer(String),
+}
+
+impl std::fmt::Debug for EncodeError {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::NoTemplate => "NoTemplate",
+            Self::Template(_) => "Template(..)",
+            Self::Tokenizer(_) => "Tokenizer(..)",
+        })
+    }
+}
+
+/// One model's tokenizer. Share it between threads in an `Arc`.
+pub struct Tokenizer {
+    /// `None` is the simulated vocabulary.
+    vocabulary: Option<fastokens::Tokenizer>,
+    vocab_size: u32,
+    /// How many times longer normalization can make text that is not ASCII.
+    growth: u64,
+    chat: Option<(Template, Overhead)>,
+    tool_chat: Option<(Template, Overhead)>,
+}
+
+impl Tokenizer {
+    /// Loads what [`fetch`](crate::fetch) returned. A large vocabulary takes about a second.
+    pub fn from_bundle(bundle: &str) -> Result<Self, LoadError> {
+        Self::load(Bundle::parse(bundle)?)
+    }
+
+    /// The tokenizer that [`SIMULATED`](crate::SIMULATED) names.
+    pub fn simulated() -> Self {
+        Self::load(Bundle::simulated()).expect("the built-in template compiles")
+    }
+
+    pub(crate) fn load(bundle: Bundle) -> Result<Self, LoadError> {
+        let compile = |source: String| {
+            let template = Template::compile(&source, &bundle.special_tokens)?;
+            let overhead = Overhead::measure(&template, source.len());
+            Ok::<_, LoadError>((template, overhead))
+        };
+        let chat = bundle.chat_template.map(compile).transpose()?;
+        let tool_chat = bundle.tool_template.map(compile).transpose()?;
+        let Vocabulary::TokenizerJson(json) = bundle.vocabulary else {
+            return Ok(Self {
+                vocabulary: None,
+                vocab_size: simulated::VOCAB_SIZE,
+                growth: 1,
+                chat,
+                tool_chat,
+            });
+        };
+        let growth = growth(&json["normalizer"]);
+        let mut vocabulary = fastokens::Tokenizer::from_json(json)
+            .map_err(|error| LoadError::Unsupported(error.to_string()))?;
+        // The engine ignores both settings, and either would falsify a count.
+        vocabulary.set_truncation(None);
+        vocabulary.set_padding(None);
+        let vocab_size = u32::try_from(vocabulary.vocab_size()).unwrap_or(u32::MAX);
+        Ok(Self { vocabulary: Some(vocabulary), vocab_size, growth, chat, tool_chat })
+    }
+
+    /// Every valid token id is below this.
+    pub fn vocab_size(&self) -> u32 {
+        self.vocab_size
+    }
+
+    pub fn has_chat_template(&self) -> bool {
+        self.chat.is_some() || self.tool_chat.is_some()
+    }
+
+    /// The ids of a completions prompt, with any special tokens that the model puts around one.
+    pub fn encode(&self, text: &str) -> Result<Vec<u32>, EncodeError> {
+        self.ids(text, true)
+    }
+
+    /// The ids of `text` alone.
+    pub fn encode_bare(&self, text: &str) -> Result<Vec<u32>, EncodeError> {
+        self.ids(text, false)
+    }
+
+    /// The text that the engine makes of a chat, up to where the assistant starts to write.
+    pub fn render_chat(&self, chat: &Chat) -> Result<String, EncodeError> {
+        let (template, _) = self.template(chat.has_tools()).ok_or(EncodeError::NoTemplate)?;
+        template.render(chat).map_err(EncodeError::Template)
+    }
+
+    /// The ids of a chat. An image counts only as the placeholder that the template writes for it.
+    pub fn encode_chat(&self, chat: &Chat) -> Result<Vec<u32>, EncodeError> {
+        self.encode_bare(&self.render_chat(chat)?)
+    }
+
+    /// At least as many tokens as [`encode`](Self::encode) gives for the JSON string `json`.
+    pub fn text_bound(&self, json: &[u8]) -> u64 {
+        let around = self.vocabulary.as_ref().map_or(0, fastokens::Tokenizer::num_special_tokens_to_add);
+        (json.len() + around) as u64 + self.growth_bytes(json)
+    }
+
+    /// At least as many tokens as [`encode_chat`](Self::encode_chat) gives for the request `json`,
+    /// whose shape is `outline`. Nothing is rendered or tokenized.
+    pub fn chat_bound(&self, outline: &Outline, json: &[u8]) -> u64 {
+        let template = self.template(outline.tools > 0);
+        template.map_or(0, |(_, overhead)| overhead.bound(outline, self.growth_bytes(json)))
+    }
+
+    fn template(&self, has_tools: bool) -> Option<&(Template, Overhead)> {
+        self.tool_chat.as_ref().filter(|_| has_tools).or(self.chat.as_ref())
+    }
+
+    fn growth_bytes(&self, json: &[u8]) -> u64 {
+        if self.growth == 1 {
+            return 0;
+        }
+        // A backslash may begin an escape that stands for three bytes.
+        let wide: u64 = json.iter().map(|&byte| u64::from(byte >> 7) + 3 * u64::from(byte == b'\\')).sum();
+        wide.saturating_mul(self.growth - 1)
+    }
+
+    fn ids(&self, text: &str, add_special_tokens: bool) -> Result<Vec<u32>, EncodeError> {
+        let Some(vocabulary) = &self.vocabulary else { return Ok(simulated::encode(text)) };
+        let ids = vocabulary.encode_with_special_tokens(text, add_special_tokens);
+        ids.map_err(|error| EncodeError::Tokenizer(error.to_string()))
+    }
+}
+
+/// The worst growth in UTF-8 bytes: U+1D160 triples under the canonical forms, U+FDFA grows elevenfold
+/// under the compatibility forms, and U+0130 by half in lower case.
+fn growth(normalizer: &Value) -> u64 {
+    match (normalizer["type"].as_str(), normalizer["normalizers"].as_array()) {
+        (_, Some(steps)) => steps.iter().map(growth).fold(1, u64::saturating_mul),
+        (Some("NFC" | "NFD"), _) => 3,
+        (Some("NFKC" | "NFKD"), _) => 11,
+        (Some("Lowercase"), _) => 2,
+        _ => 1,
+    }
+}
