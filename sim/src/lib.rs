@@ -1,1 +1,30 @@
-//! A simulated vLLM.
+//! A simulated vLLM: the wire behaviour of version 0.35, a salted prefix cache and injectable faults.
+//!
+//! It runs no model. `docs/simulator.md` is its manual.
+
+mod cache;
+mod config;
+mod engine;
+mod error;
+mod exchange;
+mod faults;
+mod frames;
+mod gate;
+mod generation;
+mod http;
+mod inference;
+mod metrics;
+mod prompt;
+mod reply;
+mod request;
+mod routes;
+mod schema;
+mod server;
+mod socket;
+mod watch;
+mod whole;
+
+pub use config::{Config, Frontend, MODEL, Pace};
+pub use faults::Fault;
+pub use reply::REPLY;
+pub use server::{Running, Server};

@@ -1,0 +1,57 @@
+//! The state that all connections share. One thread owns it.
+
+use std::cell::{Cell, RefCell};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use saltgate_tokens::Tokenizer;
+
+use crate::cache::PrefixCache;
+use crate::config::Config;
+use crate::faults::Faults;
+use crate::gate::Gate;
+use crate::metrics::Metrics;
+use crate::watch::{RequestLog, Tally};
+
+pub struct Engine {
+    pub config: Config,
+    pub tokenizer: Tokenizer,
+    pub cache: RefCell<PrefixCache>,
+    pub faults: RefCell<Faults>,
+    pub gate: Gate,
+    pub log: RefCell<RequestLog>,
+    pub tally: RefCell<Tally>,
+    pub metrics: Metrics,
+    /// Inference requests not yet ended.
+    pub open: Cell<usize>,
+    /// The tokens of those requests, which a real engine would hold in its KV cache.
+    pub open_tokens: Cell<u64>,
+}
+
+impl Engine {
+    pub fn new(mut config: Config) -> anyhow::Result<Self> {
+        let mut faults = Faults::default();
+        config.faults.drain(..).try_for_each(|fault| faults.add(fault))?;
+        Ok(Self {
+            tokenizer: Tokenizer::simulated(),
+            cache: RefCell::new(PrefixCache::new(config.cache_tokens)),
+            faults: RefCell::new(faults),
+            gate: Gate::default(),
+            log: RefCell::default(),
+            tally: RefCell::default(),
+            metrics: Metrics::new(&config),
+            open: Cell::new(0),
+            open_tokens: Cell::new(0),
+            config,
+        })
+    }
+
+    pub fn render_metrics(&self) -> String {
+        let held = self.gate.held();
+        let kv_usage = self.open_tokens.get() as f64 / f64::from(self.config.cache_tokens.max(1));
+        self.metrics.render(self.open.get() - held, held, kv_usage.min(1.0))
+    }
+}
+
+pub fn unix_ms() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64
+}

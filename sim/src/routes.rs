@@ -1,0 +1,118 @@
+//! Which path does what.
+
+use std::io;
+
+use serde_json::{Value, json};
+
+use crate::engine::Engine;
+use crate::error::EngineError;
+use crate::http::{self, Request};
+use crate::request::{Endpoint, Fields};
+use crate::socket::Socket;
+use crate::{inference, prompt};
+
+/// What becomes of the connection after a reply.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Next {
+    KeepOpen,
+    Close,
+    Reset,
+}
+
+pub async fn serve(engine: &Engine, socket: &Socket, request: &Request, reused: bool) -> io::Result<Next> {
+    let (path, query) = request.target.split_once('?').unwrap_or((&request.target, ""));
+    let endpoint = match (request.method.as_str(), path) {
+        ("POST", "/v1/chat/completions") => Endpoint::Chat,
+        ("POST", "/v1/completions") => Endpoint::Completions,
+        (method, _) => {
+            let (status, content_type, body) = answer(engine, method, path, query, &request.body);
+            let response = http::response(engine.config.frontend, status, content_type, body.as_bytes());
+            socket.send(&response).await?;
+            return Ok(Next::KeepOpen);
+        }
+    };
+    inference::serve(engine, socket, request, endpoint, reused).await
+}
+
+type Answer = (u16, &'static str, String);
+
+fn answer(engine: &Engine, method: &str, path: &str, query: &str, body: &[u8]) -> Answer {
+    let config = &engine.config;
+    match (method, path) {
+        ("GET", "/health" | "/ping") => {
+            empty(if engine.faults.borrow_mut().meet_health_check() { 503 } else { 200 })
+        }
+        ("GET", "/version") => json(200, json!({"version": "0.35.0"})),
+        ("GET", "/load") => json(200, json!({"server_load": engine.open.get()})),
+        ("GET", "/v1/models") => json(200, models(engine)),
+        ("GET", "/metrics") => (200, "text/plain; version=0.0.4; charset=utf-8", engine.render_metrics()),
+        ("POST", "/tokenize") => match tokenize(engine, body) {
+            Ok(tokens) => json(200, tokens),
+            Err(error) => json(error.code, error.to_json()),
+        },
+        ("POST", "/sim/faults") => {
+            let fault = serde_json::from_slice(body).map_err(anyhow::Error::from);
+            match fault.and_then(|fault| engine.faults.borrow_mut().add(fault)) {
+                Ok(()) => empty(204),
+                Err(error) => detail(400, &error.to_string()),
+            }
+        }
+        ("DELETE", "/sim/faults") => done(|| engine.faults.borrow_mut().clear()),
+        ("POST", "/sim/pause") => done(|| engine.gate.pause()),
+        ("POST", "/sim/release") => done(|| engine.gate.release()),
+        ("GET", "/sim/state") => json(200, json!({"open": engine.open.get(), "held": engine.gate.held()})),
+        (_, "/sim/requests") if !config.log_requests => detail(404, "Start with --log-requests"),
+        ("GET", "/sim/requests") => json(200, engine.log.borrow().to_json()),
+        ("DELETE", "/sim/requests") => done(|| drop(engine.log.take())),
+        (_, "/sim/tally") if !config.tally => detail(404, "Start with --tally"),
+        ("GET", "/sim/tally") => {
+            let id = url::form_urlencoded::parse(query.as_bytes()).find(|(name, _)| name == "id");
+            let requests = engine.tally.borrow().to_json(id.as_ref().map(|(_, id)| &**id));
+            (200, http::JSON, format!(r#"{{"open":{},"requests":{requests}}}"#, engine.open.get()))
+        }
+        (_, "/v1/chat/completions" | "/v1/completions" | "/tokenize") => detail(405, "Method Not Allowed"),
+        _ => detail(404, "Not Found"),
+    }
+}
+
+fn json(status: u16, body: Value) -> Answer {
+    (status, http::JSON, body.to_string())
+}
+
+fn detail(status: u16, detail: &str) -> Answer {
+    json(status, json!({"detail": detail}))
+}
+
+fn empty(status: u16) -> Answer {
+    (status, "", String::new())
+}
+
+fn done(action: impl FnOnce()) -> Answer {
+    action();
+    empty(204)
+}
+
+fn models(engine: &Engine) -> Value {
+    let created = crate::engine::unix_ms() / 1000;
+    json!({"object": "list", "data": [{
+        "id": engine.config.model, "object": "model", "created": created, "owned_by": "vllm",
+        "root": saltgate_tokens::SIMULATED, "parent": null, "max_model_len": engine.config.context_tokens,
+        "permission": [{
+            "id": format!("modelperm-{:016x}", rand::random::<u64>()), "object": "model_permission",
+            "created": created, "allow_create_engine": false, "allow_sampling": true, "allow_logprobs": true,
+            "allow_search_indices": false, "allow_view": true, "allow_fine_tuning": false,
+            "organization": "*", "group": null, "is_blocking": false,
+        }],
+    }]})
+}
+
+fn tokenize(engine: &Engine, body: &[u8]) -> Result<Value, EngineError> {
+    let fields = Fields::parse(body)?;
+    fields.check_model(&engine.config.model)?;
+    let tokens = match fields.text("prompt")? {
+        Some(text) => prompt::from_text(&engine.tokenizer, text)?.tokens,
+        None => prompt::from_chat(&engine.tokenizer, &fields, &engine.config.model)?.tokens,
+    };
+    let context_tokens = engine.config.context_tokens;
+    Ok(json!({"count": tokens.len(), "max_model_len": context_tokens, "tokens": tokens, "token_strs": null}))
+}

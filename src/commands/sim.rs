@@ -1,0 +1,59 @@
+//! `saltgate sim`: a simulated vLLM.
+
+use std::net::SocketAddr;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use saltgate_sim::{Config, Fault, Frontend, MODEL, Pace, Server};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where to listen. Anyone who can reach it can inject faults. Port 0 picks a free port
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8000")]
+    listen: SocketAddr,
+    /// The name of the one model served
+    #[arg(long, value_name = "NAME", default_value = MODEL)]
+    model: String,
+    /// Produce tokens as fast as they are read
+    #[arg(long, conflicts_with = "frames_per_second")]
+    instant: bool,
+    /// Tokens a second for each choice, one frame a token
+    #[arg(long, value_name = "N", default_value_t = 40)]
+    frames_per_second: u32,
+    /// The longest prompt and reply together (max_model_len)
+    #[arg(long, value_name = "N", default_value_t = Config::default().context_tokens)]
+    context_tokens: u32,
+    /// The size of the prefix cache
+    #[arg(long, value_name = "N", default_value_t = Config::default().cache_tokens)]
+    cache_tokens: u32,
+    /// Which of vLLM's HTTP frontends to imitate
+    #[arg(long, value_name = "python|rust", default_value = "python")]
+    frontend: Frontend,
+    /// A fault in force from the start, such as '{"kind": "status", "status": 503}'; repeatable
+    #[arg(long = "fault", value_name = "JSON")]
+    faults: Vec<Fault>,
+    /// Keep the latest requests, prompts and salts included, for GET /sim/requests
+    #[arg(long)]
+    log_requests: bool,
+    /// Keep each request's token counts for GET /sim/tally
+    #[arg(long)]
+    tally: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    // The usual soft limit of 1,024 files would be reached at 500 connections.
+    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
+    let server = Server::bind(Config {
+        listen: args.listen,
+        model: args.model,
+        pace: if args.instant { Pace::Instant } else { Pace::FramesPerSecond(args.frames_per_second) },
+        context_tokens: args.context_tokens,
+        cache_tokens: args.cache_tokens,
+        frontend: args.frontend,
+        faults: args.faults,
+        log_requests: args.log_requests,
+        tally: args.tally,
+    })?;
+    println!("listening on {}", server.url());
+    server.run()
+}
