@@ -1,1 +1,3 @@
 //! The data plane: admit, rebuild, route, relay, meter.
+
+pub mod refusal;
