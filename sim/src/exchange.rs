@@ -112,14 +112,20 @@ impl<'a> Exchange<'a> {
         Ok(())
     }
 
+    pub async fn wait_out_pause(&mut self) -> io::Result<()> {
+        self.flush().await?;
+        if self.engine.gate.is_paused() {
+            self.engine.gate.wait(self.socket.number).await;
+        }
+        Ok(())
+    }
+
     pub async fn play(&mut self, steps: &[Step]) -> io::Result<Ending> {
         for step in steps {
             match step {
                 Step::StreamHead => self.start_stream(),
                 Step::Chunk(data) => {
-                    if self.engine.gate.is_paused() {
-                        self.stay_silent(None).await?;
-                    }
+                    self.wait_out_pause().await?;
                     http::push_chunk(&mut self.unsent, data.bytes())?;
                 }
                 Step::Raw(data) => self.unsent.extend_from_slice(data.bytes()),

@@ -168,7 +168,7 @@ impl Inference<'_> {
                 return Ok(ending);
             }
             if self.engine.gate.is_paused() {
-                exchange.stay_silent(None).await?;
+                exchange.wait_out_pause().await?;
                 step_at = Instant::now();
             }
             let completion_tokens = generation.completion_tokens();

@@ -1,6 +1,5 @@
 //! `/metrics`, under vLLM's names and labels.
 
-use std::borrow::Cow;
 use std::sync::atomic::AtomicU64;
 
 use prometheus_client::encoding::text::encode;
@@ -41,12 +40,11 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn new(config: &Config) -> Self {
-        let labels = [("engine", Cow::from("0")), ("model_name", Cow::from(config.model.clone()))];
-        let mut registry =
-            Registry::with_labels(labels.into_iter().map(|(name, value)| (name.into(), value)));
-        let r = &mut registry;
+        let mut registry = Registry::with_labels([("engine".into(), "0".into())].into_iter());
+        let cache_config =
+            add(&mut registry, "cache_config_info", Family::<Vec<(&str, usize)>, Gauge>::default());
+        let r = registry.sub_registry_with_label(("model_name".into(), config.model.clone().into()));
         add(r, "num_preemptions", <Counter>::default());
-        let cache_config = add(r, "cache_config_info", Family::<Vec<(&str, usize)>, Gauge>::default());
         let blocks = config.cache_tokens as usize / BLOCK_TOKENS;
         let sizes = vec![
             ("block_size", BLOCK_TOKENS),

@@ -176,7 +176,7 @@ fn choices(fields: &Fields) -> Result<usize, EngineError> {
         return Err(EngineError::bad_param("temperature", message));
     }
     match fields.integer("n")?.unwrap_or(1) {
-        n @ ..1 => Err(EngineError::bad_request(format!("n must be at least 1, got {n}."))),
+        n @ ..=0 => Err(EngineError::bad_request(format!("n must be at least 1, got {n}."))),
         n @ 2.. if temperature == 0.0 => {
             Err(EngineError::bad_request(format!("n must be 1 when using greedy sampling, got {n}.")))
         }
