@@ -1,0 +1,202 @@
+//! Models and their prices, pools and their engines, and the proxies that serve them.
+
+use jiff::Timestamp;
+use saltgate_core::money::Price;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use uuid::Uuid;
+
+use crate::{Clearable, present};
+
+/// Per million tokens, with up to six decimal places.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Prices {
+    #[schema(value_type = String)]
+    pub input: Price,
+    #[schema(value_type = String)]
+    pub output: Price,
+    /// Paid instead of `input` for prompt tokens that the engine had cached.
+    #[schema(value_type = String)]
+    pub cached: Price,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct DatedPrices {
+    pub effective_at: Timestamp,
+    #[serde(flatten)]
+    pub prices: Prices,
+}
+
+/// Per million tokens, with up to six decimal places.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewPrices {
+    #[schema(value_type = String)]
+    pub input: Price,
+    #[schema(value_type = String)]
+    pub output: Price,
+    /// At most `input`, which is also the default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    pub cached: Option<Price>,
+    /// Now by default, and never in the past. Replaces prices scheduled for the same instant.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub effective_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Model {
+    /// What clients ask for, and the name that the pool's engines serve.
+    pub name: String,
+    pub aliases: Vec<String>,
+    pub pool: String,
+    /// The one tenant that can see a private model.
+    pub owner: Option<String>,
+    /// Where the tokenizer was loaded from.
+    pub tokenizer: String,
+    /// SHA-256 of the stored tokenizer and chat template.
+    pub tokenizer_digest: String,
+    pub context_tokens: u32,
+    pub max_output_tokens: u32,
+    /// The output limit of a request that names none.
+    pub default_output_tokens: u32,
+    pub max_n: u32,
+    pub vision: bool,
+    pub suffix: bool,
+    /// The `chat_template_kwargs` keys that clients may set.
+    pub template_kwargs: Vec<String>,
+    /// Oldest first, future ones included.
+    pub prices: Vec<DatedPrices>,
+    pub created_at: Timestamp,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewModel {
+    pub name: String,
+    pub pool: String,
+    /// A hub name such as `owner/model@revision`, or a folder on control's machine.
+    pub tokenizer: String,
+    pub context_tokens: u32,
+    pub prices: NewPrices,
+    #[serde(default)]
+    pub aliases: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner: Option<String>,
+    /// The context by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_output_tokens: Option<u32>,
+    /// By default the least of 4096, a quarter of the context and `max_output_tokens`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub default_output_tokens: Option<u32>,
+    /// 128 by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_n: Option<u32>,
+    #[serde(default)]
+    pub vision: bool,
+    #[serde(default)]
+    pub suffix: bool,
+    /// `enable_thinking` by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub template_kwargs: Option<Vec<String>>,
+}
+
+/// What is absent stays as it is. An output limit above a new context or cap is lowered to it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ModelChange {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool: Option<String>,
+    /// Loads the tokenizer again, even from the same source.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tokenizer: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub context_tokens: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub aliases: Option<Vec<String>>,
+    /// Null makes the model public.
+    #[serde(deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    pub owner: Clearable<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_output_tokens: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub default_output_tokens: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_n: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vision: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub suffix: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub template_kwargs: Option<Vec<String>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Pool {
+    pub id: String,
+    pub engines: Vec<Engine>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Engine {
+    /// `http://host:port`.
+    pub url: String,
+    /// Gets no new request, and finishes those it has.
+    pub draining: bool,
+    /// What each proxy last reported about it.
+    pub proxies: Vec<EngineView>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct EngineView {
+    /// The proxy's name.
+    pub proxy: String,
+    /// Whether its isolation is proven and it answers.
+    pub ready: bool,
+    /// Why it is kept out, and what would fix that.
+    pub problem: Option<String>,
+    pub open_requests: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewPool {
+    pub id: String,
+    /// Their URLs.
+    #[serde(default)]
+    pub engines: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewEngine {
+    /// `http://host:port`. A trailing `/v1` is dropped.
+    pub url: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct EngineChange {
+    pub draining: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ProxyState {
+    Connected,
+    /// Connected, and still reporting what it holds or replaying its spool.
+    CatchingUp,
+    /// Not connected, and its lease has not run out.
+    Unreachable,
+    /// Its lease ran out. It may be dead, or serving in degraded mode.
+    Lapsed,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Proxy {
+    pub id: Uuid,
+    /// The address that it serves on.
+    pub name: String,
+    pub state: ProxyState,
+}

@@ -1,0 +1,115 @@
+//! A blocking client. Do not call it from an async task.
+
+mod routes;
+
+use std::time::Duration;
+
+use reqwest::{Method, blocking::RequestBuilder};
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Serialize, de::DeserializeOwned};
+use url::Url;
+
+use crate::{BASE_PATH, ErrorReply, MAX_PAGE_ROWS, Page, PageQuery};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// Adding a model downloads its tokenizer, and an invoice reads a whole period.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(600);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("`{0}` is not the URL of an admin API, such as http://127.0.0.1:9400")]
+    Url(String),
+    #[error("`{0}` cannot be an id or a name")]
+    Segment(String),
+    #[error("no usable answer from the admin API")]
+    Transport(#[from] reqwest::Error),
+    #[error("{message}")]
+    Refused { status: u16, code: String, message: String },
+}
+
+impl Error {
+    /// The HTTP status, if there was an answer.
+    pub fn status(&self) -> Option<u16> {
+        match self {
+            Self::Refused { status, .. } => Some(*status),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Client {
+    http: reqwest::blocking::Client,
+    base: Url,
+    token: SecretString,
+}
+
+impl Client {
+    /// `url` is control's admin address, with or without `/admin/v1`.
+    pub fn new(url: &str, token: impl Into<SecretString>) -> Result<Self, Error> {
+        let root = url.trim_end_matches('/').trim_end_matches(BASE_PATH);
+        let base = Url::parse(&format!("{root}{BASE_PATH}")).ok();
+        let base = base.filter(|base| matches!(base.scheme(), "http" | "https") && base.query().is_none());
+        let base = base.ok_or_else(|| Error::Url(url.to_owned()))?;
+        // An error here only says that the process has already chosen its provider.
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        // The token goes to this address and to no proxy that the environment names.
+        let http = reqwest::blocking::Client::builder()
+            .no_proxy()
+            .connect_timeout(CONNECT_TIMEOUT)
+            .timeout(REPLY_TIMEOUT)
+            .build()?;
+        Ok(Self { http, base, token: token.into() })
+    }
+
+    fn request(&self, method: Method, path: &[&str]) -> Result<RequestBuilder, Error> {
+        // URLs drop these segments, which would send the request to another route.
+        if let Some(segment) = path.iter().find(|segment| matches!(**segment, "" | "." | "..")) {
+            return Err(Error::Segment((*segment).to_owned()));
+        }
+        let mut url = self.base.clone();
+        url.path_segments_mut().map_err(|()| Error::Url(self.base.to_string()))?.extend(path);
+        Ok(self.http.request(method, url).bearer_auth(self.token.expose_secret()))
+    }
+
+    fn bare<T: DeserializeOwned>(&self, method: Method, path: &[&str]) -> Result<T, Error> {
+        send(self.request(method, path)?)
+    }
+
+    fn query<T: DeserializeOwned>(&self, path: &[&str], query: &impl Serialize) -> Result<T, Error> {
+        send(self.request(Method::GET, path)?.query(query))
+    }
+
+    fn post<T: DeserializeOwned>(&self, path: &[&str], body: &impl Serialize) -> Result<T, Error> {
+        send(self.request(Method::POST, path)?.json(body))
+    }
+
+    fn patch<T: DeserializeOwned>(&self, path: &[&str], body: &impl Serialize) -> Result<T, Error> {
+        send(self.request(Method::PATCH, path)?.json(body))
+    }
+
+    fn all<T: DeserializeOwned>(&self, path: &[&str]) -> Result<Vec<T>, Error> {
+        let (mut rows, mut after) = (Vec::new(), None);
+        loop {
+            let page: Page<T> = self.query(path, &PageQuery { limit: Some(MAX_PAGE_ROWS), after })?;
+            rows.extend(page.data);
+            after = page.next;
+            if after.is_none() {
+                return Ok(rows);
+            }
+        }
+    }
+}
+
+fn send<T: DeserializeOwned>(request: RequestBuilder) -> Result<T, Error> {
+    let response = request.send()?;
+    let (status, url) = (response.status(), response.url().clone());
+    if status.is_success() {
+        return Ok(response.json()?);
+    }
+    let (code, message) = match response.json::<ErrorReply>() {
+        Ok(ErrorReply { error }) => (error.code, error.message),
+        Err(_) => ("unknown".to_owned(), format!("{url} answered {status}, and not as the admin API does")),
+    };
+    Err(Error::Refused { status: status.as_u16(), code, message })
+}
