@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    admit::Denial,
     ids::{KeyId, PoolId, TenantId, TrustGroupId},
     key::KeyHash,
     money::{Money, Prices},
@@ -151,12 +152,16 @@ pub enum Item {
     RemoveModel(Arc<str>),
     RemovePool(PoolId),
     /// What one proxy may spend for the tenant, or for one key of it, while it cannot reach control.
-    Grace {
-        account: Account,
-        allowance: Money,
-    },
+    Grace(Account, Grace),
     /// How many proxies share the limits.
     Proxies(u32),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Grace {
+    pub allowance: Money,
+    /// The limit that keeps the allowance below the operator's setting, if one does.
+    pub scarce: Option<Denial>,
 }
 
 /// Whom a grant is for: a tenant, or one of its keys that has a spend limit of its own.
@@ -165,6 +170,12 @@ pub struct Account {
     pub tenant: TenantId,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key: Option<KeyId>,
+}
+
+impl Account {
+    pub fn of_tenant(tenant: &TenantId) -> Self {
+        Self { tenant: tenant.clone(), key: None }
+    }
 }
 
 impl Key {

@@ -6,6 +6,7 @@ pub mod ids;
 pub mod key;
 pub mod money;
 pub mod salt;
+pub mod snapshot;
 pub mod sync;
 pub mod time;
 pub mod usage;

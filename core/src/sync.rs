@@ -24,6 +24,8 @@ pub const LEASE_MS: u64 = 10_000;
 pub const RENEW_EVERY_MS: u64 = 500;
 /// A proxy that has heard nothing for this long looks for another leader.
 pub const SILENCE_MS: u64 = 2_000;
+/// The longest that a proxy may serve without control.
+pub const MAX_DEGRADED_MS: u64 = 15 * 60_000;
 /// How long control waits for proxies to answer a recall.
 pub const RECALL_MS: u64 = 250;
 
@@ -226,12 +228,14 @@ pub struct Report {
     pub held: Share,
     /// The part of `held` that is unused.
     pub free: Share,
+    /// What requests admitted without control hold and have used, in a minute of the proxy's own naming.
+    pub degraded: Share,
     /// The cost of this run's finished requests.
     pub spent: Money,
     /// The part of `spent` that the proxy knows to be settled.
     pub settled: Money,
-    /// The recall that this answers.
-    pub round: Option<u64>,
+    /// The latest recall that this answers, or 0.
+    pub round: u64,
     /// The unused grants are running low.
     pub wants_more: bool,
     pub asks: Vec<Ask>,

@@ -56,6 +56,11 @@ impl Minute {
         UnixMs(self.start().0 + MINUTE_MS)
     }
 
+    /// From `now` until this minute ends: at least 1 ms, and at most a minute.
+    pub fn ms_left(self, now: UnixMs) -> u32 {
+        (self.end().0 - self.nearest(now).0) as u32
+    }
+
     /// The instant of this minute that is nearest to `at`.
     pub fn nearest(self, at: UnixMs) -> UnixMs {
         at.clamp(self.start(), UnixMs(self.end().0 - 1))
