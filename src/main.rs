@@ -1,1 +1,38 @@
-fn main() {}
+//! The `saltgate` binary. `main` is synchronous: each command builds the runtime that it needs.
+
+mod commands;
+mod local;
+mod logging;
+
+use std::process::ExitCode;
+
+use anyhow::Context;
+use clap::Parser;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+/// An inference gateway that admits, isolates, routes and meters OpenAI-style traffic to vLLM
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: commands::Command,
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    match prepare_process().and_then(|()| cli.command.run()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn prepare_process() -> anyhow::Result<()> {
+    logging::start()?;
+    rustls::crypto::ring::default_provider().install_default().expect("nothing has run before this");
+    // A stream takes two sockets, so the usual soft limit of 1,024 files is reached at 500 streams.
+    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files).context("cannot raise the limit on open files")
+}
