@@ -27,8 +27,7 @@ pub struct Outline {
     pub tools: u64,
     /// The length, as JSON, of every string that a template can print.
     pub text_bytes: u64,
-    /// Whether the request sets a template variable other than `enable_thinking`.
-    pub custom_variables: bool,
+    custom_variables: bool,
     json_bytes: u64,
     json_marks: u64,
     json_levels: u64,
@@ -48,6 +47,14 @@ impl Outline {
         self.json_bytes += json.len() as u64 + EXPONENT_BYTES * (exponents as u64 + escapes);
         self.json_marks += marks;
         self.json_levels += marks * opens.min(MAX_DEPTH);
+    }
+
+    /// Adds the value of a template variable other than `enable_thinking`. No probe has tried it, so it
+    /// may switch on any part of the template.
+    pub fn add_variable(&mut self, json: &[u8]) {
+        self.custom_variables = true;
+        self.text_bytes += 2 * json.len() as u64;
+        self.add_json(json);
     }
 }
 

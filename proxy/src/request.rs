@@ -1,0 +1,256 @@
+//! A tenant's request, checked against the field policy and rebuilt for the engine.
+//!
+//! The engine accepts unknown fields, coerces types and lets the last duplicate key win, so nothing that a
+//! client wrote reaches it unless the table in [`policy`] names it.
+
+mod policy;
+mod rebuild;
+#[cfg(test)]
+mod reference;
+mod rules;
+mod scan;
+mod schema;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::fmt;
+
+use bytes::Bytes;
+use saltgate_core::{
+    admit::PromptSize,
+    catalog::{Endpoint, Model},
+    salt::Salt,
+};
+use saltgate_tokens::{Chat, EncodeError, Tokenizer};
+
+use self::{
+    rebuild::{Findings, Prompt, Rebuilder},
+    schema::Slot,
+};
+use crate::refusal::Refusal;
+
+/// What an estimate allows for an image. Only the engine knows the true cost.
+const IMAGE_TOKENS: u64 = 16_384;
+/// The engine puts a marker before the prompt, before the suffix and after it.
+const SUFFIX_MARKER_TOKENS: u64 = 3;
+/// Room for the fields of a [`Stamp`] other than the model's name.
+const STAMP_BYTES: usize = 256;
+
+/// The fields that only the gateway sets.
+pub struct Stamp<'a> {
+    /// The name that the engine serves, whichever alias the client used.
+    pub model: &'a str,
+    /// For each choice.
+    pub max_tokens: u32,
+    pub salt: &'a Salt,
+    pub priority: i32,
+}
+
+/// A request that the field policy allows.
+pub struct Request {
+    endpoint: Endpoint,
+    /// A JSON object of the fields that pass. It always has `messages` or `prompt`.
+    rebuilt: String,
+    findings: Findings,
+    model: String,
+    suffix: Option<String>,
+    stream: bool,
+    include_usage: bool,
+    continuous_usage: bool,
+    n: u32,
+    max_tokens: Option<u32>,
+    min_tokens: Option<u32>,
+    body_len: usize,
+}
+
+impl Request {
+    /// One pass over the body, in time and memory linear in its length.
+    pub fn parse(endpoint: Endpoint, body: Bytes) -> Result<Self, Refusal> {
+        let text = std::str::from_utf8(&body).map_err(|error| Refusal::Invalid {
+            param: None,
+            message: format!("The body is not valid UTF-8 at byte {}.", error.valid_up_to()),
+        })?;
+        let (rebuilt, slots, findings) = Rebuilder::run(policy::body(endpoint), text)?;
+        let stream = slots.is_true(Slot::Stream);
+        let include_usage = stream && slots.is_true(Slot::IncludeUsage);
+        Ok(Self {
+            endpoint,
+            rebuilt,
+            findings,
+            model: slots.text(Slot::Model).unwrap_or_default().into_owned(),
+            suffix: slots.get(Slot::Suffix).map(str::to_owned),
+            stream,
+            include_usage,
+            continuous_usage: include_usage && slots.is_true(Slot::ContinuousUsage),
+            n: slots.count(Slot::N).unwrap_or(1),
+            max_tokens: slots.count(Slot::MaxTokens).or(slots.count(Slot::MaxCompletionTokens)),
+            min_tokens: slots.count(Slot::MinTokens),
+            body_len: body.len(),
+        })
+    }
+
+    /// The name or alias that the client asked for.
+    pub fn model(&self) -> &str {
+        &self.model
+    }
+
+    pub fn endpoint(&self) -> Endpoint {
+        self.endpoint
+    }
+
+    pub fn stream(&self) -> bool {
+        self.stream
+    }
+
+    /// Whether the client wants a stream's final usage chunk.
+    pub fn include_usage(&self) -> bool {
+        self.include_usage
+    }
+
+    /// Whether the client wants running usage too. As at the engine, that takes both options.
+    pub fn continuous_usage(&self) -> bool {
+        self.continuous_usage
+    }
+
+    /// Choices for each prompt.
+    pub fn n(&self) -> u32 {
+        self.n
+    }
+
+    /// A chat is one prompt.
+    pub fn prompts(&self) -> u32 {
+        self.findings.prompts.len().max(1) as u32
+    }
+
+    /// The client's output limit, under either name. At least 1.
+    pub fn max_tokens(&self) -> Option<u32> {
+        self.max_tokens
+    }
+
+    /// The size of the body as the client sent it.
+    pub fn body_len(&self) -> usize {
+        self.body_len
+    }
+
+    /// Refuses what the policy allows only for some models.
+    pub fn check_against(&self, model: &Model, tokenizer: &Tokenizer) -> Result<(), Refusal> {
+        if self.endpoint == Endpoint::Chat && !tokenizer.has_chat_template() {
+            return Err(self.unencodable(&EncodeError::NoTemplate));
+        }
+        if let Some(path) = self.findings.first_image.as_ref().filter(|_| !model.vision) {
+            return Err(Refusal::invalid(path, "This model does not take images. Send text only."));
+        }
+        if self.suffix.is_some() && !model.suffix {
+            return Err(Refusal::invalid("suffix", "This model does not take a suffix. Leave it out."));
+        }
+        if let Some(name) = self.findings.variables.iter().find(|name| !model.template_kwargs.contains(name))
+        {
+            let message =
+                format!("This model's template takes only these variables: {:?}.", model.template_kwargs);
+            return Err(Refusal::invalid(
+                format!("chat_template_kwargs.{}", rebuild::shortened(name)),
+                message,
+            ));
+        }
+        let size = tokenizer.vocab_size();
+        match self.findings.highest_token {
+            Some((id, param)) if id >= size => Err(Refusal::invalid(
+                param,
+                format!(
+                    "Token id {id} is outside this model's vocabulary of {size}. Use the model's own tokenizer."
+                ),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// Never below [`count`](Self::count), and nothing is rendered or tokenized.
+    pub fn estimate(&self, tokenizer: &Tokenizer) -> PromptSize {
+        if self.endpoint == Endpoint::Chat {
+            let text = tokenizer.chat_bound(&self.findings.outline, self.rebuilt.as_bytes());
+            return size([text.saturating_add(self.findings.images * IMAGE_TOKENS)]);
+        }
+        let bound = |json: &str| tokenizer.text_bound(json.as_bytes());
+        let suffix = self.suffix.as_deref().map_or(0, |suffix| bound(suffix) + SUFFIX_MARKER_TOKENS);
+        size(self.findings.prompts.iter().map(|prompt| match prompt {
+            Prompt::Text(span) => bound(&self.rebuilt[span.clone()]) + suffix,
+            Prompt::Ids(count) => *count,
+        }))
+    }
+
+    /// The count that the engine will reach, less what images cost. Takes time in proportion to the
+    /// prompt, so run it for a large body on a thread that relays nothing.
+    pub fn count(&self, tokenizer: &Tokenizer) -> Result<PromptSize, Refusal> {
+        let len = |ids: Result<Vec<u32>, EncodeError>| match ids {
+            Ok(ids) => Ok(ids.len() as u64),
+            Err(error) => Err(self.unencodable(&error)),
+        };
+        if self.endpoint == Endpoint::Chat {
+            let chat: Chat = serde_json::from_str(&self.rebuilt).map_err(|error| {
+                Refusal::invalid("messages", format!("The chat cannot be read: {error}."))
+            })?;
+            return Ok(size([len(tokenizer.encode_chat(&chat))?]));
+        }
+        let suffix = match &self.suffix {
+            Some(suffix) => len(tokenizer.encode_bare(&scan::decode(suffix)))? + SUFFIX_MARKER_TOKENS,
+            None => 0,
+        };
+        let counts = self.findings.prompts.iter().map(|prompt| match prompt {
+            Prompt::Text(span) => {
+                Ok(len(tokenizer.encode(&scan::decode(&self.rebuilt[span.clone()])))? + suffix)
+            }
+            Prompt::Ids(count) => Ok(*count),
+        });
+        Ok(size(counts.collect::<Result<Vec<_>, Refusal>>()?))
+    }
+
+    /// Appends the body that the engine gets.
+    pub fn write_upstream(&self, stamp: &Stamp<'_>, out: &mut Vec<u8>) {
+        let mut digits = itoa::Buffer::new();
+        out.reserve(self.rebuilt.len() + stamp.model.len() + STAMP_BYTES);
+        out.extend_from_slice(&self.rebuilt.as_bytes()[..self.rebuilt.len() - 1]);
+        out.extend_from_slice(b",\"model\":");
+        serde_json::to_writer(&mut *out, stamp.model).expect("a vector takes any string");
+        let mut put = |text: &str| out.extend_from_slice(text.as_bytes());
+        put(match self.endpoint {
+            Endpoint::Chat => ",\"max_completion_tokens\":",
+            Endpoint::Completions => ",\"max_tokens\":",
+        });
+        put(digits.format(stamp.max_tokens));
+        if let Some(min_tokens) = self.min_tokens {
+            // The engine refuses a minimum above the limit, which the gateway may have lowered.
+            put(",\"min_tokens\":");
+            put(digits.format(min_tokens.min(stamp.max_tokens)));
+        }
+        if self.stream {
+            put(r#","stream":true,"stream_options":{"include_usage":true,"continuous_usage_stats":true}"#);
+        }
+        put(",\"priority\":");
+        put(digits.format(stamp.priority));
+        put(",\"cache_salt\":\"");
+        put(stamp.salt.expose());
+        put("\"}");
+    }
+
+    fn unencodable(&self, error: &EncodeError) -> Refusal {
+        let param = if self.endpoint == Endpoint::Chat { "messages" } else { "prompt" };
+        Refusal::invalid(param, format!("The prompt cannot be built: {error}"))
+    }
+}
+
+/// Shows nothing that the client wrote.
+impl fmt::Debug for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut request = f.debug_struct("Request");
+        request.field("endpoint", &self.endpoint).field("body_len", &self.body_len).finish_non_exhaustive()
+    }
+}
+
+fn size(prompts: impl IntoIterator<Item = u64>) -> PromptSize {
+    prompts.into_iter().fold(PromptSize::default(), |size, tokens| PromptSize {
+        total: size.total.saturating_add(tokens),
+        longest: size.longest.max(tokens),
+        prompts: size.prompts + 1,
+    })
+}
