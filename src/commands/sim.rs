@@ -2,7 +2,6 @@
 
 use std::net::SocketAddr;
 
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use saltgate_sim::{Config, Fault, Frontend, MODEL, Pace, Server};
 
 #[derive(clap::Args)]
@@ -40,9 +39,6 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    // The usual soft limit of 1,024 files would be reached at 500 connections.
-    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
     let server = Server::bind(Config {
         listen: args.listen,
         model: args.model,
