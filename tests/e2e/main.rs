@@ -1,1 +1,3 @@
 //! Real processes, end to end.
+
+mod harness;

@@ -1,0 +1,42 @@
+//! Starts real proxies, control daemons and Postgres in front of a simulated engine, and talks to them.
+//!
+//! ```ignore
+//! let stack = Stack::builder().proxies(2).start();
+//! let tenant = stack.tenant(json!({"rpm": 5}), "10.00");
+//! let reply = stack.proxy(1).with_key(&tenant.key).post(CHAT, &stack.chat(json!({"stream": true})));
+//! assert_eq!(stack.bill(reply.request_id()).completion_tokens, 14);
+//! ```
+//!
+//! Everything blocks, panics on failure, and can be shared between threads. A failing test prints
+//! the end of each process's log.
+#![allow(dead_code, unused_imports)]
+
+mod books;
+mod builder;
+mod client;
+mod connection;
+mod metrics;
+mod postgres;
+mod process;
+mod reply;
+mod sim;
+mod stack;
+mod tap;
+mod wait;
+
+pub use books::{Tenant, money};
+pub use builder::Builder;
+pub use client::{CHAT, COMPLETIONS, Client};
+pub use connection::Connection;
+pub use metrics::Metrics;
+pub use nix::sys::signal::Signal;
+pub use postgres::copy_cluster;
+pub use process::{Output, Process, children_of, run, saltgate};
+pub use reply::Reply;
+pub use sim::{Account, Sim};
+pub use stack::{Part, Stack};
+pub use tap::{Direction, Tap};
+pub use wait::{PATIENCE, wait_for, wait_until, wait_within};
+
+/// The values of `relay.driver` that every relay test runs against.
+pub const DRIVERS: [&str; 2] = ["pump", "pingora"];
