@@ -46,9 +46,18 @@ pub struct Needs {
 }
 
 impl Needs {
+    /// No request needs less.
+    pub const SMALLEST: Self = Self {
+        prompt_tokens: 0,
+        fanout: 1,
+        output_tokens: 1,
+        explicit: true,
+        prices: Prices::FREE,
+        flaw: None,
+    };
+
     pub fn flawed(flaw: Flaw) -> Self {
-        let prices = Prices::default();
-        Self { prompt_tokens: 0, fanout: 1, output_tokens: 1, explicit: true, prices, flaw: Some(flaw) }
+        Self { flaw: Some(flaw), ..Self::SMALLEST }
     }
 
     /// The tokens held under an output limit.

@@ -191,6 +191,8 @@ pub struct Prices {
 }
 
 impl Prices {
+    pub const FREE: Self = Self { input: Price(0), output: Price(0), cached: Price(0) };
+
     /// A request holds its prompt at the input price, which must therefore be its worst case.
     pub fn new(input: Price, output: Price, cached: Price) -> Result<Self, InvalidAmount> {
         if cached > input { Err(InvalidAmount::CachedAboveInput) } else { Ok(Self { input, output, cached }) }

@@ -170,6 +170,7 @@ impl<S: Spool> Ledger<S> {
     /// Control has welcomed the proxy. It hears of all that the proxy holds before the first renewal.
     pub fn connected(&mut self, session: Session, now_ms: u64) {
         self.end_session();
+        self.actions.retain(|action| !matches!(action, Action::Send(_) | Action::Disconnect));
         self.check_lease(now_ms);
         self.books.read_events();
         self.spool_finished();

@@ -1,0 +1,5 @@
+//! Control's side of grants and leases, as a state machine.
+
+mod funds;
+
+pub use funds::Funds;

@@ -1,0 +1,160 @@
+//! What workers ask before they serve: who is calling, and may this request run.
+
+mod counting;
+mod meter;
+mod order;
+
+use std::{io, sync::Arc, time::Instant};
+
+use arc_swap::ArcSwap;
+use saltgate_core::{catalog::Tenant, key::KeyHash, salt::Salt, sync::EngineReport, time::UnixMs};
+use tokio::sync::watch;
+
+use self::counting::Counting;
+pub use self::{meter::Meter, order::Admitted};
+use crate::{
+    catalog::{Catalog, Credential, Served, Topology},
+    ledger::{Desk, Mode},
+    refusal::Refusal,
+};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Status {
+    pub mode: Mode,
+    pub spool_full: bool,
+    /// What has yet to settle.
+    pub spool_bytes: u64,
+    pub spool_records: u64,
+    /// The time that this process has spent in degraded mode, in all.
+    pub degraded_ms: u64,
+    /// How many requests the grants did not cover, so that control decided them.
+    pub asks: u64,
+    pub degraded_admissions: u64,
+}
+
+/// What workers share with the link's threads.
+pub(crate) struct Shared {
+    catalog: Arc<Catalog>,
+    desk: Arc<Desk>,
+    /// When the ledger's clock read zero.
+    pub origin: Instant,
+    pub status: ArcSwap<Status>,
+    pub engines: watch::Sender<Vec<EngineReport>>,
+    pub counting: Counting,
+}
+
+impl Shared {
+    pub fn new(catalog: Arc<Catalog>, desk: Arc<Desk>, origin: Instant) -> io::Result<Self> {
+        let (status, engines) = Default::default();
+        Ok(Self { catalog, desk, origin, status, engines, counting: Counting::start()? })
+    }
+
+    pub fn now_ms(&self) -> u64 {
+        ms_since(self.origin)
+    }
+}
+
+fn ms_since(origin: Instant) -> u64 {
+    origin.elapsed().as_millis() as u64
+}
+
+/// A valid key of an active tenant.
+pub struct Caller {
+    credential: Arc<Credential>,
+    tenant: Arc<Tenant>,
+}
+
+impl Caller {
+    pub fn salt(&self) -> &Salt {
+        &self.credential.salt
+    }
+
+    pub fn priority(&self) -> i32 {
+        self.tenant.priority
+    }
+
+    /// A hash of the trust group, the same on every proxy.
+    pub fn affinity(&self) -> u64 {
+        self.credential.affinity
+    }
+
+    fn may_use(&self, served: &Served, now: UnixMs) -> bool {
+        let model = &served.model;
+        model.owner.as_ref().is_none_or(|owner| *owner == self.tenant.id) && model.prices_at(now).is_some()
+    }
+}
+
+/// For the `x-ratelimit` headers. What remains leaves out grants that other proxies hold unused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RateLimits {
+    pub limit_requests: u64,
+    pub remaining_requests: u64,
+    pub limit_tokens: u64,
+    pub remaining_tokens: u64,
+    pub reset_ms: u32,
+}
+
+#[derive(Clone)]
+pub struct Gate(Arc<Shared>);
+
+impl Gate {
+    pub(crate) fn new(shared: Arc<Shared>) -> Self {
+        Self(shared)
+    }
+
+    /// `token` is what follows `Bearer`.
+    pub fn authenticate(&self, token: Option<&[u8]>) -> Result<Caller, Refusal> {
+        let token = token.filter(|token| !token.is_empty()).ok_or(Refusal::MissingKey)?;
+        let status = self.status();
+        // Without a catalog that it may trust, the proxy cannot even say that a key is wrong.
+        if matches!(status.mode, Mode::Starting | Mode::Expired) {
+            return Err(Refusal::ControlUnavailable);
+        }
+        let credential = self.0.catalog.credential(&KeyHash::of(token)).ok_or(Refusal::InvalidKey)?;
+        if credential.key.expires_at.is_some_and(|expires_at| self.now() >= expires_at) {
+            return Err(Refusal::ExpiredKey);
+        }
+        let tenant = credential.tenant.load_full();
+        if tenant.suspended { Err(Refusal::Suspended) } else { Ok(Caller { credential, tenant }) }
+    }
+
+    pub fn models(&self, caller: &Caller) -> Vec<Arc<Served>> {
+        let (topology, now) = (self.topology().borrow().clone(), self.now());
+        topology.models.iter().filter(|served| caller.may_use(served, now)).cloned().collect()
+    }
+
+    /// By name or alias.
+    pub fn model(&self, caller: &Caller, name: &str) -> Option<Arc<Served>> {
+        self.0.catalog.model(name).filter(|served| caller.may_use(served, self.now()))
+    }
+
+    pub fn rate_limits(&self, caller: &Caller) -> RateLimits {
+        let (now, limits) = (self.now(), &caller.tenant.limits);
+        let (remaining_requests, remaining_tokens) = caller.credential.wallet.remaining(now.minute(), limits);
+        RateLimits {
+            limit_requests: limits.rpm,
+            remaining_requests,
+            limit_tokens: limits.tpm,
+            remaining_tokens,
+            reset_ms: now.minute().ms_left(now),
+        }
+    }
+
+    /// Control's time.
+    pub fn now(&self) -> UnixMs {
+        self.0.desk.control_time(self.0.now_ms())
+    }
+
+    pub fn topology(&self) -> watch::Receiver<Arc<Topology>> {
+        self.0.catalog.topology()
+    }
+
+    /// Replaces what control has been told about engines.
+    pub fn report_engines(&self, engines: Vec<EngineReport>) {
+        self.0.engines.send_replace(engines);
+    }
+
+    pub fn status(&self) -> Status {
+        **self.0.status.load()
+    }
+}

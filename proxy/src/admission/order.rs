@@ -1,0 +1,165 @@
+//! The admission order, from a known caller to a request that holds its grants.
+
+use std::sync::Arc;
+
+use saltgate_core::{
+    admit::{Denial, Flaw, Needs},
+    catalog::Model,
+    ids::RequestId,
+    time::UnixMs,
+};
+
+use super::{Caller, Gate, Meter, counting::Uncounted};
+use crate::{
+    catalog::Served,
+    ledger::{Answer, Applicant, Ticket},
+    refusal::Refusal,
+    request::Request,
+};
+
+pub struct Admitted {
+    pub meter: Meter,
+    pub request: Arc<Request>,
+    pub served: Arc<Served>,
+    /// The output limit for each choice.
+    pub max_tokens: u32,
+    /// Whether that is less than the client asked for, or than the model's default.
+    pub lowered: bool,
+}
+
+impl Gate {
+    /// Dropping the future before it is ready costs the tenant nothing.
+    pub async fn admit(
+        &self,
+        caller: &Caller,
+        request: Request,
+        has_engine: impl Fn(&Model) -> bool,
+    ) -> Result<Admitted, Refusal> {
+        if !caller.credential.key.scopes.contains(&request.endpoint()) {
+            return Err(Refusal::Scope);
+        }
+        if self.status().spool_full {
+            return Err(Refusal::SpoolFull);
+        }
+        let now_ms = self.0.now_ms();
+        let now = self.0.desk.control_time(now_ms);
+        let served = self.0.catalog.model(request.model()).filter(|served| caller.may_use(served, now));
+        let Some((prices, served)) = served.and_then(|served| Some((served.model.prices_at(now)?, served)))
+        else {
+            return Err(self.refuse(caller, &request, Flaw::Model, Refusal::UnknownModel).await);
+        };
+        let (model, limits) = (&served.model, &caller.tenant.limits);
+        let (fanout, max_n) = (request.prompts().saturating_mul(request.n()), model.max_n.min(limits.max_n));
+        if fanout > max_n {
+            let message =
+                format!("This request asks for {fanout} choices (prompts × n), and the limit is {max_n}.");
+            return Err(self.refuse(caller, &request, Flaw::Caps, Refusal::invalid("n", message)).await);
+        }
+        request.check_against(model, &served.tokenizer)?;
+        if !has_engine(model) {
+            return Err(Refusal::NoEngine);
+        }
+
+        let wanted = request.max_tokens().unwrap_or(model.default_output_tokens);
+        let estimate = request.estimate(&served.tokenizer);
+        let needs = Needs {
+            prompt_tokens: estimate.total,
+            fanout,
+            output_tokens: wanted.min(model.max_output_tokens),
+            explicit: request.max_tokens().is_some(),
+            prices,
+            flaw: None,
+        };
+        let context = model.context_tokens.min(limits.max_context_tokens);
+        let applicant = applicant(caller, &request, model.name.clone(), needs, now);
+        let request = Arc::new(request);
+        let prompt = Arc::new(Uncounted { request: request.clone(), served: served.clone() });
+        let on_estimate = if estimate.longest.saturating_add(needs.output_tokens.into()) <= context.into() {
+            self.0.desk.spend(applicant, Some(prompt.clone()), now_ms)
+        } else {
+            Err(applicant)
+        };
+        let ticket = match on_estimate {
+            Ok(ticket) => ticket,
+            Err(applicant) => self.admit_counted(caller, applicant, prompt, context).await?,
+        };
+        let max_tokens = ticket.max_tokens();
+        let meter = Meter::new(ticket, caller.credential.revoked.clone(), self.0.origin);
+        Ok(Admitted { meter, request, served, max_tokens, lowered: max_tokens < wanted })
+    }
+
+    /// Near a limit, only the prompt's exact size will do.
+    async fn admit_counted(
+        &self,
+        caller: &Caller,
+        mut applicant: Box<Applicant>,
+        prompt: Arc<Uncounted>,
+        context: u32,
+    ) -> Result<Ticket, Refusal> {
+        let cached = |needs: &Needs| caller.credential.wallet.cached_refusal(needs, self.now());
+        // What refuses the smallest request refuses this one, so a flood is never tokenized.
+        if let Some(denial) = cached(&Needs::SMALLEST) {
+            return Err(Refusal::Limit(denial));
+        }
+        let size = self.0.counting.size(prompt.clone()).await?;
+        let left = u64::from(context).saturating_sub(size.longest) as u32;
+        if left == 0 {
+            let refusal = Refusal::ContextLength { prompt_tokens: size.longest, limit: context };
+            return Err(self.refuse(caller, &prompt.request, Flaw::Caps, refusal).await);
+        }
+        applicant.needs.prompt_tokens = size.total;
+        applicant.needs.output_tokens = applicant.needs.output_tokens.min(left);
+        let applicant = match self.0.desk.spend(applicant, None, self.0.now_ms()) {
+            Ok(ticket) => return Ok(ticket),
+            Err(applicant) => applicant,
+        };
+        if let Some(denial) = cached(&applicant.needs) {
+            return Err(Refusal::Limit(denial));
+        }
+        match self.0.desk.ask(applicant, caller.tenant.limits).await {
+            Ok(Answer::Admitted(ticket)) => Ok(ticket),
+            Ok(Answer::Denied(denial)) => Err(Refusal::Limit(denial)),
+            Ok(Answer::Unconfirmed) => Err(Refusal::LimitUnconfirmed),
+            Ok(Answer::Unavailable) => Err(Refusal::ControlUnavailable),
+            Err(_) => Err(Refusal::ShuttingDown),
+        }
+    }
+
+    /// A limit that comes earlier in the order than the request's flaw is named in its place.
+    async fn refuse(&self, caller: &Caller, request: &Request, flaw: Flaw, refusal: Refusal) -> Refusal {
+        let (wallet, needs, now) = (&caller.credential.wallet, Needs::flawed(flaw), self.now());
+        if wallet.has_room(now.minute()) {
+            return refusal;
+        }
+        if let Some(denial) = wallet.cached_refusal(&needs, now) {
+            return Refusal::Limit(denial);
+        }
+        match self
+            .0
+            .desk
+            .ask(applicant(caller, request, Arc::default(), needs, now), caller.tenant.limits)
+            .await
+        {
+            Ok(Answer::Denied(denial)) if denial != Denial::Flawed => Refusal::Limit(denial),
+            _ => refusal,
+        }
+    }
+}
+
+fn applicant(
+    caller: &Caller,
+    request: &Request,
+    model: Arc<str>,
+    needs: Needs,
+    now: UnixMs,
+) -> Box<Applicant> {
+    Box::new(Applicant {
+        request_id: RequestId::at(now),
+        wallet: caller.credential.wallet.clone(),
+        key: caller.credential.key.id.clone(),
+        model,
+        tier: caller.tenant.tier.clone(),
+        endpoint: request.endpoint(),
+        needs,
+    })
+}

@@ -1,0 +1,82 @@
+//! The keys, tenants and models that workers look up, with no lock. One [`Keeper`] makes every change.
+
+mod keeper;
+mod saved;
+
+use std::{
+    array,
+    collections::HashMap,
+    sync::{Arc, atomic::AtomicBool},
+};
+
+use arc_swap::ArcSwap;
+use foldhash::fast::RandomState;
+use saltgate_core::{
+    catalog::{Key, Model, Pool, Tenant},
+    key::KeyHash,
+    salt::Salt,
+};
+use saltgate_tokens::Tokenizer;
+use tokio::sync::watch;
+
+pub(crate) use self::{keeper::Keeper, saved::SavedCatalog};
+use crate::ledger::Wallet;
+
+/// A change copies one shard, so it stays cheap among 100,000 keys.
+const SHARDS: usize = 256;
+
+type Shard = HashMap<KeyHash, Arc<Credential>, RandomState>;
+
+pub struct Served {
+    pub model: Model,
+    pub tokenizer: Arc<Tokenizer>,
+}
+
+/// What routing needs to know.
+#[derive(Default)]
+pub struct Topology {
+    /// In order of name.
+    pub models: Vec<Arc<Served>>,
+    pub pools: Vec<Pool>,
+}
+
+/// A key, with all that a request needs worked out ahead.
+pub(crate) struct Credential {
+    pub key: Key,
+    pub tenant: Arc<ArcSwap<Tenant>>,
+    pub salt: Salt,
+    pub affinity: u64,
+    pub wallet: Arc<Wallet>,
+    /// Shared by every version of the key, and by its open requests.
+    pub revoked: Arc<AtomicBool>,
+}
+
+pub(crate) struct Catalog {
+    keys: [ArcSwap<Shard>; SHARDS],
+    /// By name and by alias.
+    models: ArcSwap<HashMap<Box<str>, Arc<Served>, RandomState>>,
+    topology: watch::Sender<Arc<Topology>>,
+}
+
+fn shard_of(hash: &KeyHash) -> usize {
+    usize::from(hash.0[0]) % SHARDS
+}
+
+impl Catalog {
+    fn new() -> Self {
+        let keys = array::from_fn(|_| ArcSwap::default());
+        Self { keys, models: ArcSwap::default(), topology: watch::Sender::default() }
+    }
+
+    pub fn credential(&self, hash: &KeyHash) -> Option<Arc<Credential>> {
+        self.keys[shard_of(hash)].load().get(hash).cloned()
+    }
+
+    pub fn model(&self, name: &str) -> Option<Arc<Served>> {
+        self.models.load().get(name).cloned()
+    }
+
+    pub fn topology(&self) -> watch::Receiver<Arc<Topology>> {
+        self.topology.subscribe()
+    }
+}

@@ -1,0 +1,164 @@
+//! Runs the ledger: hands it messages and the time, and carries out what it asks for.
+
+use std::{
+    sync::{Arc, mpsc as blocking},
+    time::Duration,
+};
+
+use saltgate_core::{
+    catalog::Account,
+    ids::RequestId,
+    sync::{Down, EngineReport, Envelope, Session},
+};
+use tokio::{
+    sync::mpsc,
+    time::{sleep_until, timeout},
+};
+
+use super::connection::Connection;
+use crate::{
+    admission::{Shared, Status},
+    ledger::{Action, CatalogUpdate, CountJob, Ledger, Mode},
+    spool::FileSpool,
+};
+
+/// How long a stopping proxy waits for its last records to settle. The spool keeps the rest.
+const STOP_MS: u64 = 700;
+const FAREWELL: Duration = Duration::from_millis(200);
+const EVENTS_PER_STEP: usize = 256;
+
+pub(crate) enum Event {
+    Connected(Session, Connection),
+    Received(Envelope<Down>),
+    Disconnected,
+    Applied(Session, u64),
+    Counted(Account, RequestId, Option<u64>),
+    Stop,
+}
+
+pub(super) struct Driver {
+    ledger: Ledger<FileSpool>,
+    shared: Arc<Shared>,
+    events: mpsc::Sender<Event>,
+    updates: blocking::Sender<CatalogUpdate>,
+    connection: Option<Connection>,
+    stop_at_ms: Option<u64>,
+    stepped_ms: u64,
+}
+
+impl Driver {
+    pub fn new(
+        ledger: Ledger<FileSpool>,
+        shared: Arc<Shared>,
+        events: mpsc::Sender<Event>,
+        updates: blocking::Sender<CatalogUpdate>,
+    ) -> Self {
+        Self { ledger, shared, events, updates, connection: None, stop_at_ms: None, stepped_ms: 0 }
+    }
+
+    pub async fn run(mut self, mut inbox: mpsc::Receiver<Event>) {
+        let (desk, mut engines) = (self.ledger.desk().clone(), self.shared.engines.subscribe());
+        let mut events = Vec::new();
+        loop {
+            let now_ms = self.shared.now_ms();
+            let (actions, next_ms) = self.ledger.step(now_ms);
+            actions.into_iter().for_each(|action| self.carry_out(action));
+            self.publish_status(now_ms);
+            if self.ledger.is_stopped() || self.stop_at_ms.is_some_and(|at_ms| now_ms >= at_ms) {
+                break;
+            }
+            tokio::select! {
+                _ = inbox.recv_many(&mut events, EVENTS_PER_STEP) => {}
+                () = desk.asked() => {}
+                _ = engines.changed() => self.report_engines(),
+                () = sleep_until((self.shared.origin + Duration::from_millis(next_ms)).into()) => {}
+            }
+            events.drain(..).for_each(|event| self.handle(event));
+        }
+        drop(inbox);
+        if let Some(connection) = self.connection {
+            drop(timeout(FAREWELL, connection.finish()).await);
+        }
+    }
+
+    fn handle(&mut self, event: Event) {
+        let now_ms = self.shared.now_ms();
+        match event {
+            Event::Connected(session, connection) => {
+                self.connection = Some(connection);
+                self.ledger.connected(session, now_ms);
+                self.report_engines();
+            }
+            Event::Received(envelope) => self.ledger.receive(envelope, now_ms),
+            Event::Disconnected => {
+                self.connection = None;
+                self.ledger.disconnected();
+            }
+            Event::Applied(session, version) => self.ledger.applied(session, version),
+            Event::Counted(account, request_id, tokens) => self.ledger.counted(&account, request_id, tokens),
+            Event::Stop => {
+                self.stop_at_ms = Some(now_ms + STOP_MS);
+                self.ledger.stop();
+            }
+        }
+    }
+
+    fn report_engines(&mut self) {
+        let engines: Vec<EngineReport> = self.shared.engines.borrow().clone();
+        self.ledger.report_engines(engines);
+    }
+
+    fn carry_out(&mut self, action: Action) {
+        match action {
+            Action::Send(envelope) => {
+                drop(self.connection.as_ref().map(|to| to.outgoing.send(envelope).is_ok()))
+            }
+            Action::Disconnect => self.connection = None,
+            Action::Apply(update) => {
+                self.updates.send(update).expect("the catalog's thread outlives the ledger")
+            }
+            Action::Count(CountJob { account, request_id, prompt }) => {
+                let (count, events) = (self.shared.counting.run(move || prompt.count()), self.events.clone());
+                tokio::spawn(async move {
+                    drop(events.send(Event::Counted(account, request_id, count.await.ok().flatten())).await);
+                });
+            }
+        }
+    }
+
+    fn publish_status(&mut self, now_ms: u64) {
+        let before = **self.shared.status.load();
+        let (asks, degraded_admissions) = self.ledger.slow_path_totals();
+        let elapsed_ms = now_ms - std::mem::replace(&mut self.stepped_ms, now_ms);
+        let status = Status {
+            mode: self.ledger.mode(now_ms),
+            spool_full: self.ledger.is_spool_full(),
+            spool_bytes: self.ledger.spool().bytes(),
+            spool_records: self.ledger.unsettled_records() as u64,
+            degraded_ms: before.degraded_ms + if before.mode == Mode::Degraded { elapsed_ms } else { 0 },
+            asks,
+            degraded_admissions,
+        };
+        if status != before {
+            self.shared.status.store(Arc::new(status));
+        }
+        if self.stop_at_ms.is_none() {
+            log_change(&before, &status);
+        }
+    }
+}
+
+fn log_change(before: &Status, now: &Status) {
+    match now.mode {
+        mode if mode == before.mode => {}
+        Mode::Starting => {}
+        Mode::Connected => tracing::info!("limits are exact"),
+        Mode::Degraded => tracing::warn!("degraded: control is away, and the proxy admits on its own share"),
+        Mode::Expired => tracing::error!("control has been away for too long, and every request is refused"),
+    }
+    match (before.spool_full, now.spool_full) {
+        (false, true) => tracing::error!("the spool is full, and every request is refused"),
+        (true, false) => tracing::info!("the spool has room again"),
+        _ => {}
+    }
+}
