@@ -26,7 +26,8 @@ INSERT INTO tiers VALUES
 CREATE TABLE tenants (
     id                 text COLLATE "C" PRIMARY KEY,
     tier               text COLLATE "C" NOT NULL DEFAULT 'shared' REFERENCES tiers,
-    status             text NOT NULL DEFAULT 'active' CHECK (status IN ('active', 'suspended', 'closed')),
+    status             text NOT NULL DEFAULT 'active'
+                       CHECK (status IN ('active', 'suspended', 'closing', 'closed')),
     padding            boolean NOT NULL DEFAULT false,
     -- A null limit is the tier's.
     rpm                bigint CHECK (rpm BETWEEN 0 AND 1000000000000),
@@ -52,6 +53,7 @@ CREATE TABLE keys (
     hash        bytea NOT NULL UNIQUE CHECK (length(hash) = 32),
     tenant      text COLLATE "C" NOT NULL REFERENCES tenants,
     trust_group text COLLATE "C" NOT NULL,
+    name        text,
     scopes      text[] NOT NULL DEFAULT '{chat,completions}',
     expires_at  timestamptz,
     spend_limit numeric CHECK (spend_limit >= 0),

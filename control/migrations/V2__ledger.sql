@@ -51,20 +51,25 @@ CREATE TABLE credits (
 
 -- The tenant is no foreign key: a quarantined record may name one that does not exist.
 CREATE TABLE corrections (
-    tenant      text COLLATE "C" NOT NULL,
-    id          text COLLATE "C" NOT NULL,
-    kind        text NOT NULL CHECK (kind IN ('refund', 'credit_reversal', 'payout', 'write_off', 'resolution')),
+    tenant            text COLLATE "C" NOT NULL,
+    id                text COLLATE "C" NOT NULL,
+    kind              text NOT NULL
+                      CHECK (kind IN ('refund', 'credit_reversal', 'payout', 'write_off', 'resolution')),
     -- What it adds to the tenant's position.
-    amount      numeric NOT NULL,
-    reason      text NOT NULL,
+    amount            numeric NOT NULL,
+    reason            text NOT NULL,
     -- Of a reversal.
-    credit_id   text COLLATE "C",
+    credit_id         text COLLATE "C",
     -- Of a refund or a resolution, which also move the key's and the month's spend.
-    request_id  uuid,
-    key         text COLLATE "C",
-    admitted_at timestamptz,
-    batch       bigint NOT NULL,
-    created_at  timestamptz NOT NULL,
+    request_id        uuid,
+    key               text COLLATE "C",
+    admitted_at       timestamptz,
+    -- Of a resolution, whose amount is quarantine.charged less these at the record's prices.
+    prompt_tokens     bigint,
+    cached_tokens     bigint,
+    completion_tokens bigint,
+    batch             bigint NOT NULL,
+    created_at        timestamptz NOT NULL,
     PRIMARY KEY (tenant, id),
     UNIQUE (request_id, kind),
     UNIQUE (tenant, credit_id),
@@ -85,7 +90,8 @@ CREATE TABLE arrears (
 );
 
 -- A row is the charge. Part 0 is the request as first settled. If that was swept from a
--- checkpoint, part 1 holds the signed differences to the proxy's own record of it.
+-- checkpoint, part 1 is the proxy's own record of it, with signed differences for the three token
+-- counts, window_tokens and cost.
 CREATE TABLE journal (
     request_id        uuid NOT NULL,
     run               uuid NOT NULL,
@@ -143,6 +149,8 @@ CREATE TABLE quarantine (
     reason         text NOT NULL,
     -- The record as JSON. It is text because jsonb refuses some strings.
     record         text NOT NULL,
+    -- What the journal holds for the request from a checkpoint.
+    charged        numeric NOT NULL,
     batch          bigint NOT NULL,
     quarantined_at timestamptz NOT NULL
 );

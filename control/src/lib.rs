@@ -1,1 +1,9 @@
 //! The daemon that owns Postgres: grants, journal, registry and admin API.
+
+pub mod cluster;
+pub mod db;
+pub mod grants;
+pub mod journal;
+pub mod leadership;
+pub mod metrics;
+pub mod store;
