@@ -1,1 +1,88 @@
-fn main() {}
+//! Measures the gateway's own cost. `docs/performance.md` gives the method and the figures.
+
+mod cores;
+mod engine;
+mod figure;
+mod gateway;
+mod nginx;
+mod process;
+mod procfs;
+mod relay;
+mod scale;
+mod traffic;
+
+use std::fmt::Display;
+use std::fs;
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Context;
+use clap::Parser;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use serde::Serialize;
+use serde_json::json;
+
+const FORMAT_VERSION: u32 = 1;
+
+/// Measures saltgate on two cores of this machine, over loopback, in front of a simulated engine
+#[derive(Parser)]
+struct Args {
+    #[arg(value_enum, default_value = "relay")]
+    benchmark: Benchmark,
+    /// The binary to measure. Only a release build's figures mean anything
+    #[arg(long, value_name = "BIN")]
+    saltgate: PathBuf,
+    /// Use tiny sizes, which show only that the benchmark works
+    #[arg(long)]
+    quick: bool,
+    /// Also write the figures, with every sample, to this file
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Benchmark {
+    /// CPU for a frame and a request, and memory for a stream, on both drivers and on nginx
+    Relay,
+    /// A proxy's start and a cold tenant's first request, among many keys and tenants
+    Scale,
+}
+
+fn main() -> ExitCode {
+    match run(&Args::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(args: &Args) -> anyhow::Result<()> {
+    // nginx inherits this limit, and needs two sockets for each stream.
+    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
+    match args.benchmark {
+        Benchmark::Relay => publish(args, relay::run(&args.saltgate, args.quick)?),
+        Benchmark::Scale => publish(args, scale::run(&args.saltgate, args.quick)?),
+    }
+}
+
+fn publish(args: &Args, report: impl Display + Serialize) -> anyhow::Result<()> {
+    let machine = procfs::machine()?;
+    writeln!(std::io::stdout(), "\n{machine}\n{report}")?;
+    if let Some(path) = &args.json {
+        let document = json!({
+            "version": FORMAT_VERSION,
+            "benchmark": args.benchmark,
+            "quick": args.quick,
+            "machine": machine,
+            "report": report,
+        });
+        fs::write(path, format!("{document:#}\n"))
+            .with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,52 @@
+//! Repeated measurements of one thing.
+
+use std::fmt;
+
+use serde::Serialize;
+
+#[derive(Serialize)]
+pub struct Figure {
+    pub median: f64,
+    /// In the order in which they were taken.
+    pub samples: Vec<f64>,
+}
+
+impl Figure {
+    /// There must be at least one sample.
+    pub fn of(samples: impl IntoIterator<Item = f64>) -> Self {
+        let samples: Vec<_> = samples.into_iter().collect();
+        let mut sorted = samples.clone();
+        sorted.sort_by(f64::total_cmp);
+        Self { median: f64::midpoint(sorted[(sorted.len() - 1) / 2], sorted[sorted.len() / 2]), samples }
+    }
+}
+
+/// The median and the range, to one decimal place unless the format asks for more.
+impl fmt::Display for Figure {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let least = self.samples.iter().copied().fold(self.median, f64::min);
+        let most = self.samples.iter().copied().fold(self.median, f64::max);
+        let places = f.precision().unwrap_or(1);
+        write!(f, "{:.places$} ({least:.places$} to {most:.places$})", self.median)
+    }
+}
+
+/// A quick run is too small to say.
+pub fn verdict(quick: bool, met: bool) -> &'static str {
+    match (quick, met) {
+        (true, _) => "not judged by a quick run",
+        (false, true) => "met",
+        (false, false) => "MISSED",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_median_is_the_middle_of_an_odd_or_even_number() {
+        assert_eq!(Figure::of([9.0, 1.0, 2.0]).to_string(), "2.0 (1.0 to 9.0)");
+        assert_eq!(format!("{:.2}", Figure::of([9.0, 1.0, 2.0, 3.0])), "2.50 (1.00 to 9.00)");
+    }
+}

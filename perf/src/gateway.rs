@@ -1,0 +1,147 @@
+//! A whole stack from `saltgate up`, in a directory of its own.
+
+mod billing;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, ensure};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use saltgate_admin::{Client, NewCredit, NewKey, NewTenant};
+use saltgate_control::cluster::Port;
+use saltgate_core::money::Money;
+use serde::Deserialize;
+use tempfile::TempDir;
+
+use crate::engine::Engine;
+use crate::process::Process;
+
+const ANY_PORT: &str = "127.0.0.1:0";
+
+pub struct Gateway {
+    up: Process,
+    stack: StackFile,
+    admin: Client,
+    saltgate: PathBuf,
+    dir: TempDir,
+}
+
+/// What the benchmarks need of `stack.json`.
+#[derive(Deserialize)]
+struct StackFile {
+    proxies: [Proxy; 1],
+    control: Control,
+    database: Database,
+}
+
+#[derive(Deserialize)]
+pub struct Proxy {
+    pub url: String,
+    pub pid: u32,
+    metrics_url: String,
+}
+
+#[derive(Deserialize)]
+struct Control {
+    url: String,
+    pid: u32,
+    token: String,
+}
+
+#[derive(Deserialize)]
+struct Database {
+    url: String,
+}
+
+impl Gateway {
+    /// One proxy with one worker. Every process starts on this one's core.
+    pub fn up(saltgate: &Path, engines: &[&Engine], driver: &str) -> anyhow::Result<Self> {
+        let dir = TempDir::with_prefix("saltgate-perf-")?;
+        let mut command = command(saltgate);
+        command.args(["up", "--listen", ANY_PORT, "--admin-listen", ANY_PORT, "--workers", "1"]);
+        command.args(["--tokenizer", "builtin:simulated", "--price", billing::PRICES]);
+        command.args(engines.iter().map(|engine| format!("--engine=http://{}", engine.address)));
+        command.arg("--dir").arg(dir.path()).env("SALTGATE_PROXY_RELAY_DRIVER", driver);
+        let mut up = Process::start("saltgate up", command)?;
+        let stack = up.wait_for("the stack to be ready", || read_stack(dir.path()))?;
+        let admin = Client::new(&stack.control.url, stack.control.token.as_str())?;
+        Ok(Self { up, stack, admin, saltgate: saltgate.to_owned(), dir })
+    }
+
+    pub fn proxy(&self) -> &Proxy {
+        &self.stack.proxies[0]
+    }
+
+    pub fn database_url(&self) -> &str {
+        &self.stack.database.url
+    }
+
+    pub fn wait_for<T>(
+        &mut self,
+        what: &str,
+        found: impl FnMut() -> anyhow::Result<Option<T>>,
+    ) -> anyhow::Result<T> {
+        self.up.wait_for(what, found)
+    }
+
+    /// Returns the key of a new tenant whose limits and balance no benchmark comes near.
+    pub fn add_tenant(&self, id: &str) -> anyhow::Result<String> {
+        let tier = Some("dedicated".to_owned());
+        self.admin.create_tenant(&NewTenant { id: id.to_owned(), tier, ..NewTenant::default() })?;
+        let credit = NewCredit { id: "opening".to_owned(), amount: Money::from_units(1000), reason: None };
+        self.admin.credit(id, &credit)?;
+        Ok(self.admin.create_key(id, &NewKey::default())?.value.key.0)
+    }
+
+    /// Has `up` replace control, whose successor loads what was written to the database behind its back.
+    pub fn reload_control(&mut self) -> anyhow::Result<()> {
+        let (old_pid, dir) = (self.stack.control.pid, self.dir.path());
+        kill(Pid::from_raw(old_pid.cast_signed()), Signal::SIGTERM)?;
+        let is_new = |stack: &StackFile| stack.control.pid != old_pid;
+        self.stack = self.up.wait_for("control to restart", || Ok(read_stack(dir)?.filter(is_new)))?;
+        Ok(())
+    }
+
+    /// One more proxy, which `up` knows nothing of.
+    pub fn start_proxy(&self, port: &Port, state_dir: &Path, core: usize) -> anyhow::Result<Process> {
+        let mut command = command(Path::new("taskset"));
+        command.args(["--cpu-list", &core.to_string()]).arg(&self.saltgate);
+        command.args(["proxy", "--config"]).arg(self.dir.path().join("saltgate.toml"));
+        let settings = [
+            format!("listen={}", port.address()),
+            format!("metrics_listen={ANY_PORT}"),
+            format!("state_dir={}", state_dir.display()),
+            "workers=1".to_owned(),
+        ];
+        command.args(settings.map(|setting| format!("--set={setting}")));
+        Process::start("saltgate proxy", command)
+    }
+
+    pub fn check_driver(&self, driver: &str, streams: u64) -> anyhow::Result<()> {
+        let http = reqwest::blocking::Client::builder().no_proxy().build()?;
+        let metrics = http.get(&self.proxy().metrics_url).send()?.error_for_status()?.text()?;
+        let series = format!("saltgate_proxy_driver{{driver=\"{driver}\"}} 1");
+        ensure!(
+            metrics.lines().any(|line| line == series) && streams > 0,
+            "the proxy did not run the {driver} driver"
+        );
+        Ok(())
+    }
+}
+
+/// Passes on none of the settings of the shell that runs the benchmark.
+fn command(program: &Path) -> Command {
+    let mut command = Command::new(program);
+    let names = std::env::vars_os().map(|(name, _)| name);
+    for name in names.filter(|name| name.as_encoded_bytes().starts_with(b"SALTGATE_")) {
+        command.env_remove(name);
+    }
+    command
+}
+
+fn read_stack(dir: &Path) -> anyhow::Result<Option<StackFile>> {
+    let Ok(bytes) = fs::read(dir.join("stack.json")) else { return Ok(None) };
+    serde_json::from_slice(&bytes).context("cannot read stack.json")
+}
