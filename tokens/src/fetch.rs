@@ -77,6 +77,7 @@ fn download(source: &str, hub: &str, token: Option<&str>) -> Result<Bundle, Caus
         return Err(Cause::UnknownSource);
     }
     // An error here only says that the process has already chosen its provider.
+    #[expect(deprecated, reason = "Pingora uses ring, and a process has one provider")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let client = Client::builder()
         .connect_timeout(CONNECT_TIMEOUT)

@@ -188,6 +188,19 @@ impl Field {
     }
 }
 
+#[cfg(test)]
+impl Shape {
+    /// The table of the object that such a value may hold, and whether it holds a list of them.
+    pub fn table(self) -> Option<(&'static Table, bool)> {
+        match self {
+            Self::Object(table) => Some((table, false)),
+            Self::List { of, .. } => of.table().map(|(table, _)| (table, true)),
+            Self::TextOr(_, other) => other.table(),
+            _ => None,
+        }
+    }
+}
+
 /// Completes the sentence "It must be …".
 impl fmt::Display for Shape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
