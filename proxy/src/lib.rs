@@ -5,5 +5,6 @@ pub mod catalog;
 pub mod ledger;
 pub mod link;
 pub mod refusal;
+pub mod relay;
 pub mod request;
 mod spool;

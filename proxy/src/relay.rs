@@ -1,0 +1,338 @@
+//! From an admitted request to the last byte of its reply.
+//!
+//! [`Relay::serve`] lists the phases. What is decided about a stream is decided in `frames` and `flow`, which
+//! do no I/O; `pingora_loop` and `pump` move its bytes.
+
+mod client;
+mod counters;
+mod engine;
+mod exchange;
+mod fault;
+mod flow;
+mod frames;
+mod opening;
+mod pingora_loop;
+mod pulse;
+mod pump;
+mod settings;
+mod wire;
+
+use std::{
+    net::SocketAddr,
+    pin::pin,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use anyhow::Context;
+use http::HeaderValue;
+use pingora_core::{apps::ReusedHttpStream, protocols::http::ServerSession};
+use saltgate_core::{
+    ids::RequestId,
+    salt::Salt,
+    usage::{Outcome, Progress},
+};
+use tokio::sync::watch;
+
+use self::{
+    client::Client,
+    exchange::{Answer, Opened, Order},
+    fault::Fault,
+    flow::{Flow, Upstream},
+    frames::Shape,
+    opening::Opening,
+    pingora_loop::{PingoraLoop, Until},
+    pulse::{Pulse, Pulses, TICK},
+    pump::Pump,
+};
+pub use self::{
+    counters::Counters,
+    settings::{Driver, DriverChoice, Settings},
+};
+use crate::{
+    admission::Meter,
+    request::{Request, Stamp},
+};
+
+/// How long requests that outlast the grace period get to tell their clients.
+const FAREWELL: Duration = Duration::from_secs(1);
+
+/// What the relay needs of a request's meter.
+pub trait Metering: Send {
+    fn request_id(&self) -> RequestId;
+    fn observe(&mut self, progress: Progress);
+    fn is_revoked(&self) -> bool;
+    fn finish(self: Box<Self>, outcome: Outcome);
+}
+
+impl Metering for Meter {
+    fn request_id(&self) -> RequestId {
+        Meter::request_id(self)
+    }
+
+    fn observe(&mut self, progress: Progress) {
+        Meter::observe(self, progress);
+    }
+
+    fn is_revoked(&self) -> bool {
+        Meter::is_revoked(self)
+    }
+
+    fn finish(self: Box<Self>, outcome: Outcome) {
+        Meter::finish(*self, outcome);
+    }
+}
+
+/// The router's choice of an engine. The request counts as open on that engine until this is dropped.
+pub trait Lease: Send {
+    fn address(&self) -> SocketAddr;
+    /// The value of the `Host` header.
+    fn host(&self) -> &str;
+    fn failed(&mut self, failure: Failure);
+}
+
+/// What an engine did wrong. Refusing a bad request is not among these.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Failure {
+    /// No connection could be made.
+    Unreachable,
+    /// The reply was cut short, or could not be read.
+    Broken,
+    /// An error, as a status or as the code of an event.
+    Status(u16),
+    TimedOut,
+}
+
+pub struct Job<'a> {
+    pub meter: Box<dyn Metering>,
+    pub request: Arc<Request>,
+    pub stamp: Stamp<'a>,
+    /// For the reply, whatever its status. Names are in lower case.
+    pub headers: Vec<(&'static str, HeaderValue)>,
+}
+
+pub struct Served {
+    pub reuse: Option<ReusedHttpStream>,
+    /// 499 if the client left before it had one.
+    pub status: u16,
+    pub outcome: Outcome,
+}
+
+/// One worker's relay.
+pub struct Relay {
+    shared: Arc<Shared>,
+    pump: Option<Pump>,
+    draining: AtomicBool,
+}
+
+struct Shared {
+    settings: Arc<Settings>,
+    counters: Arc<Counters>,
+    pool: engine::Pool,
+    /// Each open request holds one receiver.
+    pulses: watch::Sender<Pulse>,
+}
+
+impl Relay {
+    /// Call it inside the worker's runtime. The pump's thread inherits the caller's choice of cores.
+    pub fn start(settings: &Settings) -> anyhow::Result<Self> {
+        settings.check()?;
+        let counters = Arc::<Counters>::default();
+        let pump = match settings.driver {
+            DriverChoice::Pingora => None,
+            DriverChoice::Pump => Some(Pump::start(counters.clone()).context(
+                "proxy.relay.driver is \"pump\", which needs Linux 6.1 or later with io_uring allowed; \
+                 \"auto\" does without",
+            )?),
+            DriverChoice::Auto => Pump::start(counters.clone())
+                .inspect_err(
+                    |error| tracing::info!(%error, "io_uring is not available, so the Pingora loop relays"),
+                )
+                .ok(),
+        };
+        let pulses = watch::Sender::new(Pulse { now: Instant::now(), stopping: false });
+        let shared = Arc::new(Shared {
+            settings: Arc::new(settings.clone()),
+            counters,
+            pool: Default::default(),
+            pulses,
+        });
+        tokio::spawn(keep_time(Arc::downgrade(&shared)));
+        Ok(Self { shared, pump, draining: AtomicBool::new(false) })
+    }
+
+    /// The driver of plaintext streams.
+    pub fn driver(&self) -> Driver {
+        if self.pump.is_some() { Driver::Pump } else { Driver::Pingora }
+    }
+
+    pub fn counters(&self) -> Arc<Counters> {
+        self.shared.counters.clone()
+    }
+
+    /// Gives open requests `grace` to finish, then ends the rest with an error.
+    pub async fn stop(&self, grace: Duration) {
+        self.draining.store(true, Ordering::Relaxed);
+        let _ = tokio::time::timeout(grace, self.shared.pulses.closed()).await;
+        self.shared.pulses.send_replace(Pulse { now: Instant::now(), stopping: true });
+        if let Some(pump) = &self.pump {
+            pump.stop();
+        }
+        let _ = tokio::time::timeout(FAREWELL, self.shared.pulses.closed()).await;
+    }
+
+    /// `session`'s body has been read. `next_engine` gives the engines to try, best first, each once.
+    pub async fn serve<L: Lease>(
+        &self,
+        session: ServerSession,
+        job: Job<'_>,
+        next_engine: impl FnMut() -> Option<L> + Send,
+    ) -> Served {
+        let Job { mut meter, request, stamp, headers } = job;
+        let mut pulses = self.shared.pulses.subscribe();
+        let mut client = Client::new(session, headers).await;
+        let stream = request.stream().then(|| (Shape::of(&request), client.framing()));
+        let mut order =
+            Order { id: meter.request_id(), endpoint: request.endpoint(), body: Vec::new(), stream };
+        request.write_upstream(&stamp, &mut order.body);
+        drop(request);
+
+        let answer =
+            Opening::new(&self.shared, order, &mut client, &mut *meter, &mut pulses).run(next_engine).await;
+        if self.draining.load(Ordering::Relaxed) {
+            client.close_afterwards();
+        }
+        match answer {
+            Ok((Answer::Stream(opened), lease)) => {
+                self.stream(client, opened, meter, lease, &mut pulses).await
+            }
+            Ok((Answer::Whole { mut json, usage }, lease)) => {
+                drop(lease);
+                meter.observe(usage);
+                meter.finish(Outcome::Completed);
+                client.begin_json(200, json.len());
+                let sent =
+                    deliver(&mut client, &mut json, self.shared.settings.drain_timeout_ms, &mut pulses).await;
+                conclude(client, sent, true, Outcome::Completed).await
+            }
+            Err(fault) => {
+                meter.finish(fault.outcome());
+                self.report(client, &fault, stamp.salt, &mut pulses).await
+            }
+        }
+    }
+
+    /// Tells the client of a fault that came before any output.
+    async fn report(&self, mut client: Client, fault: &Fault, salt: &Salt, pulses: &mut Pulses) -> Served {
+        if *fault == Fault::ClientLeft {
+            return conclude(client, false, false, fault.outcome()).await;
+        }
+        let (mut bytes, as_status) = (fault.body(Some(salt)), client.status().is_none());
+        if as_status {
+            if let Some(wait_ms) = fault.retry_after_ms() {
+                client.add_header("retry-after-ms", wait_ms.into());
+                client.add_header("retry-after", wait_ms.div_ceil(1000).into());
+            }
+            client.begin_json(fault.status(), bytes.len());
+        } else {
+            client.framing().event([&std::mem::take(&mut bytes), b""], &mut bytes);
+        }
+        let sent = deliver(&mut client, &mut bytes, self.shared.settings.drain_timeout_ms, pulses).await;
+        conclude(client, sent, as_status, fault.outcome()).await
+    }
+
+    async fn stream(
+        &self,
+        mut client: Client,
+        Opened { socket, keep_alive, frames, output }: Opened,
+        meter: Box<dyn Metering>,
+        mut lease: impl Lease,
+        pulses: &mut Pulses,
+    ) -> Served {
+        let (id, counters) = (meter.request_id(), &*self.shared.counters);
+        let pump = self.pump.as_ref().filter(|_| client.is_plain());
+        counters.count_stream(if pump.is_some() { Driver::Pump } else { Driver::Pingora });
+        counters.count_frames(Driver::Pingora, frames.events());
+        let mut flow =
+            Box::new(Flow::new(frames, output, meter, self.shared.settings.clone(), Instant::now()));
+        let mut engine = Some(socket);
+        client.begin_stream();
+
+        if let Some(pump) = pump {
+            PingoraLoop { flow: &mut flow, engine: &mut engine, pulses, counters }
+                .run(&mut client, Until::CaughtUp)
+                .await;
+            if !flow.has_ended()
+                && let Some(stream) = client.stream()
+            {
+                let Some(returned) = pump.carry(flow, stream, &mut engine).await else {
+                    return conclude(client, false, false, Outcome::Interrupted).await;
+                };
+                flow = returned;
+            }
+        }
+        PingoraLoop { flow: &mut flow, engine: &mut engine, pulses, counters }
+            .run(&mut client, Until::Finished)
+            .await;
+
+        if let Some(socket) = engine.filter(|_| keep_alive && flow.upstream() == Upstream::Keep) {
+            self.shared.pool.put(lease.address(), socket, flow.ended_at());
+        }
+        if let Some(fault) = flow.fault() {
+            blame(&mut lease, fault, id);
+        }
+        drop(lease);
+        conclude(client, !flow.client_gone(), flow.fault().is_none(), outcome(flow.fault())).await
+    }
+}
+
+async fn keep_time(shared: Weak<Shared>) {
+    loop {
+        tokio::time::sleep(TICK).await;
+        let (Some(shared), now) = (shared.upgrade(), Instant::now()) else { return };
+        shared.pulses.send_modify(|pulse| pulse.now = now);
+        shared.pool.expire(now);
+    }
+}
+
+fn outcome(fault: Option<&Fault>) -> Outcome {
+    fault.map_or(Outcome::Completed, Fault::outcome)
+}
+
+/// Tells the router and the log, if the engine is at fault.
+fn blame(lease: &mut impl Lease, fault: &Fault, id: RequestId) -> Option<Failure> {
+    let failure = fault.failure()?;
+    tracing::warn!(request_id = %id, engine = lease.host(), ?fault, "an engine failed a request");
+    lease.failed(failure);
+    Some(failure)
+}
+
+/// Whether the client took `bytes` in time.
+async fn deliver(client: &mut Client, bytes: &mut Vec<u8>, timeout_ms: u64, pulses: &mut Pulses) -> bool {
+    let (mut sent, mut since) = (pin!(client.send(bytes)), None);
+    loop {
+        let Pulse { now, stopping } = tokio::select! {
+            biased;
+            sent = &mut sent => return sent.is_ok(),
+            pulse = pulse::next(pulses) => pulse,
+        };
+        if stopping || now.duration_since(*since.get_or_insert(now)) >= Duration::from_millis(timeout_ms) {
+            return false;
+        }
+    }
+}
+
+/// `sent` says whether the client took all that it was owed, and `whole` whether that was a complete body.
+async fn conclude(client: Client, sent: bool, whole: bool, outcome: Outcome) -> Served {
+    let status = client.status().unwrap_or(Fault::ClientLeft.status());
+    let mut reuse = None;
+    match (sent, whole) {
+        (true, true) => reuse = client.finish().await,
+        (true, false) => client.abort().await,
+        (false, _) => {}
+    }
+    Served { reuse, status, outcome }
+}
