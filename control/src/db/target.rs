@@ -122,6 +122,7 @@ enum Check {
 }
 
 fn tls_config(check: Check, root_file: Option<&str>) -> Result<ClientConfig, Error> {
+    #[expect(deprecated, reason = "Pingora brings ring, and a second provider would leave no default")]
     let provider = Arc::new(crypto::ring::default_provider());
     let algorithms = provider.signature_verification_algorithms;
     let builder = ClientConfig::builder_with_provider(provider)
