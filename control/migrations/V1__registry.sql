@@ -67,7 +67,6 @@ CREATE INDEX ON keys (trust_group);
 
 CREATE TABLE tokenizers (
     digest     text COLLATE "C" PRIMARY KEY,
-    source     text NOT NULL,
     bundle     text NOT NULL,
     created_at timestamptz NOT NULL DEFAULT now()
 );
@@ -90,6 +89,8 @@ CREATE TABLE models (
     pool                  text COLLATE "C" NOT NULL REFERENCES pools,
     owner                 text COLLATE "C" REFERENCES tenants,
     tokenizer             text COLLATE "C" NOT NULL REFERENCES tokenizers,
+    -- The hub name or folder that it was loaded from.
+    tokenizer_source      text NOT NULL,
     context_tokens        integer NOT NULL CHECK (context_tokens > 0),
     max_output_tokens     integer NOT NULL CHECK (max_output_tokens > 0),
     default_output_tokens integer NOT NULL CHECK (default_output_tokens > 0),
@@ -108,13 +109,6 @@ CREATE TABLE prices (
     output       numeric NOT NULL CHECK (output BETWEEN 0 AND 1000000),
     cached       numeric NOT NULL CHECK (cached BETWEEN 0 AND input),
     PRIMARY KEY (model, effective_at)
-);
-
-CREATE TABLE admin_tokens (
-    id         text COLLATE "C" PRIMARY KEY,
-    hash       bytea NOT NULL UNIQUE CHECK (length(hash) = 32),
-    created_at timestamptz NOT NULL DEFAULT now(),
-    revoked_at timestamptz
 );
 
 CREATE TABLE audit_log (

@@ -6,4 +6,6 @@ pub mod grants;
 pub mod journal;
 pub mod leadership;
 pub mod metrics;
+pub mod registry;
 pub mod store;
+pub mod sync;

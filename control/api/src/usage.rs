@@ -142,8 +142,8 @@ pub struct Invoice {
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct InvoiceLine {
     pub model: String,
-    /// Null for days past the journal's retention, of which only daily totals remain.
-    pub prices: Option<Prices>,
+    /// As stamped on the requests.
+    pub prices: Prices,
     #[serde(flatten)]
     pub totals: Totals,
 }

@@ -1,0 +1,121 @@
+//! The registry as proxies are told it.
+
+use saltgate_core::{
+    catalog::{DatedPrices, Item, Key, Limits, Model, Tenant},
+    key::KeyHash,
+    money::Prices,
+    time::UnixMs,
+};
+use tokio_postgres::{Row, types::ToSql};
+
+use super::{Error, Result, keys::read_scopes, limits, models, pools};
+use crate::{
+    db::{self, Client, Sql},
+    leadership::Term,
+};
+
+/// The whole catalog, each item after those that it names.
+pub async fn load(term: &Term) -> std::result::Result<Vec<Item>, db::Error> {
+    everything(&*term.snapshot().await?, term.now()).await.map_err(|error| match error {
+        Error::Database(error) => error,
+        other => db::Error::Corrupt(format!("a row that the registry cannot read: {other}")),
+    })
+}
+
+async fn everything(db: &Client, now: UnixMs) -> Result<Vec<Item>> {
+    let mut items = Vec::new();
+    for row in db.query("SELECT digest, bundle FROM tokenizers", &[]).await? {
+        items.push(Item::Tokenizer { digest: row.try_get(0)?, bundle: row.try_get::<_, &str>(1)?.into() });
+    }
+    for pool in pools::select(db, "", &[]).await? {
+        items.push(pools::item(&pool)?);
+    }
+    for stored in models::select(db, "", &[]).await? {
+        items.push(model(stored, now)?);
+    }
+    items.extend(tenants(db, "true", &[]).await?);
+    items.extend(keys(db, "true", &[]).await?);
+    Ok(items)
+}
+
+/// The tenants `t` that meet `condition` and are not closed.
+pub(super) async fn tenants(
+    db: &Client,
+    condition: &'static str,
+    values: &[&(dyn ToSql + Sync)],
+) -> Result<Vec<Item>> {
+    let select = format!(
+        "SELECT t.id, t.status <> 'active' AS suspended, t.tier, r.priority, {}
+         FROM tenants t JOIN tiers r ON r.name = t.tier WHERE t.status <> 'closed' AND {condition}",
+        limits::IN_FORCE
+    );
+    db.query(&select, values).await?.iter().map(tenant).collect()
+}
+
+fn tenant(row: &Row) -> Result<Item> {
+    let saltgate_admin::Limits { rpm, tpm, streams, monthly_budget, max_context_tokens, max_n } =
+        limits::read(row)?;
+    Ok(Item::Tenant(Tenant {
+        id: row.try_get::<_, Sql<_>>("id")?.0,
+        suspended: row.try_get("suspended")?,
+        tier: row.try_get::<_, &str>("tier")?.into(),
+        priority: row.try_get("priority")?,
+        limits: Limits { rpm, tpm, streams, monthly_budget, max_context_tokens, max_n },
+    }))
+}
+
+/// The keys `k` that meet `condition` and are not revoked.
+pub(super) async fn keys(
+    db: &Client,
+    condition: &'static str,
+    values: &[&(dyn ToSql + Sync)],
+) -> Result<Vec<Item>> {
+    let select = format!(
+        "SELECT k.id, k.hash, k.tenant, k.trust_group, g.generation, k.scopes, k.expires_at, k.spend_limit
+         FROM keys k JOIN trust_groups g ON g.id = k.trust_group WHERE k.revoked_at IS NULL AND {condition}"
+    );
+    db.query(&select, values).await?.iter().map(key).collect()
+}
+
+fn key(row: &Row) -> Result<Item> {
+    let hash = row.try_get::<_, &[u8]>("hash")?.try_into();
+    Ok(Item::Key(Key {
+        id: row.try_get::<_, Sql<_>>("id")?.0,
+        hash: KeyHash(hash.map_err(|_| db::Error::Corrupt("a key hash of the wrong length".into()))?),
+        tenant: row.try_get::<_, Sql<_>>("tenant")?.0,
+        trust_group: row.try_get::<_, Sql<_>>("trust_group")?.0,
+        generation: row.try_get("generation").map(i32::unsigned_abs)?,
+        scopes: read_scopes(row)?,
+        expires_at: row.try_get::<_, Option<Sql<_>>>("expires_at")?.map(|at| at.0),
+        spend_limit: row.try_get::<_, Option<Sql<_>>>("spend_limit")?.map(|limit| limit.0),
+    }))
+}
+
+pub(super) fn model(model: saltgate_admin::Model, now: UnixMs) -> Result<Item> {
+    let begun = model.prices.partition_point(|dated| UnixMs::from(dated.effective_at) <= now);
+    let prices = model.prices[begun.saturating_sub(1)..].iter().map(|dated| DatedPrices {
+        // The prices in force go undated, so that a proxy whose clock lags does not wait for them.
+        effective_at: Some(dated.effective_at.into()).filter(|at| *at > now).unwrap_or_default(),
+        prices: Prices {
+            input: dated.prices.input,
+            output: dated.prices.output,
+            cached: dated.prices.cached,
+        },
+    });
+    Ok(Item::Model(Model {
+        prices: prices.collect(),
+        name: model.name.into(),
+        aliases: model.aliases,
+        pool: model.pool.parse()?,
+        owner: model.owner.map(|owner| owner.parse()).transpose()?,
+        tokenizer: model.tokenizer_digest,
+        context_tokens: model.context_tokens,
+        max_output_tokens: model.max_output_tokens,
+        default_output_tokens: model.default_output_tokens,
+        max_n: model.max_n,
+        vision: model.vision,
+        suffix: model.suffix,
+        template_kwargs: model.template_kwargs,
+        created_at: model.created_at.into(),
+    }))
+}

@@ -1,0 +1,191 @@
+//! API keys. Only a key's hash is stored.
+
+use saltgate_admin::{IssuedKey, Key, KeyChange, KeyText, NewKey, Page};
+use saltgate_core::{
+    catalog::{Endpoint, Item},
+    key::{API_KEY_PREFIX, KeyHash, generate_secret},
+    money::Money,
+};
+use secrecy::ExposeSecret;
+use serde_json::json;
+use tokio_postgres::{Row, types::ToSql};
+
+use super::{Edit, Error, Paging, Result, check, items, tenants, trust_groups};
+use crate::{
+    db::{Client, Sql},
+    store,
+};
+
+const MAX_NAME_BYTES: usize = 200;
+
+/// Keys of the tenant `$1`, each with its net charges.
+async fn select(db: &Client, clauses: &'static str, values: &[&(dyn ToSql + Sync)]) -> Result<Vec<Key>> {
+    let select = format!(
+        "WITH chosen AS (SELECT * FROM keys WHERE tenant = $1 {clauses}),
+         charges AS (
+             SELECT key, cost FROM rollups WHERE tenant = $1
+             UNION ALL SELECT key, cost FROM journal
+                 WHERE tenant = $1 AND batch > (SELECT batch FROM rollup_progress)
+             UNION ALL SELECT key, -amount FROM corrections WHERE tenant = $1
+         ),
+         spend AS (SELECT key AS id, sum(cost) FROM charges WHERE key IN (SELECT id FROM chosen) GROUP BY key)
+         SELECT chosen.*, coalesce(spend.sum, 0) AS spent FROM chosen LEFT JOIN spend USING (id) ORDER BY id"
+    );
+    db.query(&select, values).await?.iter().map(read).collect()
+}
+
+fn read(row: &Row) -> Result<Key> {
+    Ok(Key {
+        id: row.try_get("id")?,
+        tenant: row.try_get("tenant")?,
+        trust_group: row.try_get("trust_group")?,
+        name: row.try_get("name")?,
+        scopes: read_scopes(row)?,
+        expires_at: row.try_get("expires_at")?,
+        spend_limit: row.try_get::<_, Option<Sql<Money>>>("spend_limit")?.map(|limit| limit.0),
+        spent: row.try_get::<_, Sql<Money>>("spent")?.0,
+        created_at: row.try_get("created_at")?,
+        revoked_at: row.try_get("revoked_at")?,
+    })
+}
+
+pub(super) fn read_scopes(row: &Row) -> Result<Vec<Endpoint>> {
+    let names: Vec<&str> = row.try_get("scopes")?;
+    Ok(Endpoint::ALL.into_iter().filter(|endpoint| names.contains(&endpoint.as_str())).collect())
+}
+
+fn scope_names(scopes: &[Endpoint]) -> Vec<&'static str> {
+    Endpoint::ALL.into_iter().filter(|endpoint| scopes.contains(endpoint)).map(Endpoint::as_str).collect()
+}
+
+pub async fn get(db: &Client, id: &str) -> Result<Key> {
+    if id.starts_with(API_KEY_PREFIX) {
+        return Err(Error::Invalid("that is a key itself; give its id, which starts with `key-`".into()));
+    }
+    let missing = || Error::NotFound("key", id.into());
+    let owner = db.query_opt("SELECT tenant FROM keys WHERE id = $1", &[&id]).await?.ok_or_else(missing)?;
+    select(db, "AND id = $2", &[&owner.try_get::<_, &str>(0)?, &id]).await?.pop().ok_or_else(missing)
+}
+
+pub async fn list(db: &Client, tenant: &str, paging: &Paging) -> Result<Page<Key>> {
+    tenants::status(db, tenant).await?;
+    let clauses = "AND id > $2 ORDER BY id LIMIT $3";
+    let keys = select(db, clauses, &[&tenant, &paging.after_name(), &paging.fetch()]).await?;
+    Ok(paging.page(keys, |key| key.id.clone()))
+}
+
+pub async fn create(edit: &mut Edit, tenant: &str, new: &NewKey) -> Result<IssuedKey> {
+    tenants::ensure_open(&edit.db, tenant).await?;
+    let issued = issue(edit, tenant, new).await?;
+    edit.audit("key.create", Some(tenant), &issued.info.id, new).await?;
+    Ok(issued)
+}
+
+async fn issue(edit: &mut Edit, tenant: &str, new: &NewKey) -> Result<IssuedKey> {
+    check_settings(new.name.as_deref(), new.spend_limit)?;
+    if let Some(expiry) = new.expires_at.filter(|expiry| *expiry <= edit.timestamp()) {
+        return Err(Error::Invalid(format!("expires_at is {expiry}, which has passed")));
+    }
+    let id = format!("key-{:016x}", rand::random::<u64>());
+    match &new.trust_group {
+        Some(group) => trust_groups::ensure_owned(&edit.db, tenant, group).await?,
+        None => drop(trust_groups::insert(&edit.db, tenant, &id.parse()?).await?),
+    }
+    let secret = generate_secret(API_KEY_PREFIX);
+    let insert = "INSERT INTO keys (id, hash, tenant, trust_group, name, scopes, expires_at, spend_limit)
+                  VALUES ($1, $2, $3, $4, $5, $6, $7, $8) RETURNING *, 0::numeric AS spent";
+    let values: [&(dyn ToSql + Sync); _] = [
+        &id,
+        &&KeyHash::of(secret.expose_secret()).0[..],
+        &tenant,
+        new.trust_group.as_ref().unwrap_or(&id),
+        &new.name,
+        &scope_names(new.scopes.as_deref().unwrap_or(&Endpoint::ALL)),
+        &new.expires_at,
+        &new.spend_limit.map(Sql),
+    ];
+    let info = read(&edit.db.query_one(insert, &values).await?)?;
+    announce(edit, &info).await?;
+    Ok(IssuedKey { key: KeyText(secret.expose_secret().to_owned()), info })
+}
+
+pub async fn change(edit: &mut Edit, id: &str, change: &KeyChange) -> Result<Key> {
+    let mut key = get(&edit.db, id).await?;
+    if key.revoked_at.is_some() {
+        return Err(Error::Conflict(format!("the key {id:?} is revoked")));
+    }
+    key.name = change.name.clone().unwrap_or(key.name);
+    key.scopes = change.scopes.clone().unwrap_or(key.scopes);
+    key.expires_at = change.expires_at.unwrap_or(key.expires_at);
+    key.spend_limit = change.spend_limit.unwrap_or(key.spend_limit);
+    check_settings(key.name.as_deref(), key.spend_limit)?;
+    let update = "UPDATE keys SET name = $2, scopes = $3, expires_at = $4, spend_limit = $5
+                  WHERE id = $1 RETURNING *, $6::numeric AS spent";
+    let (scopes, limit) = (scope_names(&key.scopes), key.spend_limit.map(Sql));
+    let row = edit
+        .db
+        .query_one(update, &[&id, &key.name, &scopes, &key.expires_at, &limit, &Sql(key.spent)])
+        .await?;
+    edit.audit("key.change", Some(&key.tenant), id, change).await?;
+    announce(edit, &key).await?;
+    read(&row)
+}
+
+/// A repeat only tells the proxies again.
+pub async fn revoke(edit: &mut Edit, id: &str) -> Result<Key> {
+    let mut key = get(&edit.db, id).await?;
+    if key.revoked_at.is_none() {
+        key.revoked_at = Some(edit.timestamp());
+        edit.db.execute("UPDATE keys SET revoked_at = $2 WHERE id = $1", &[&id, &key.revoked_at]).await?;
+        edit.audit("key.revoke", Some(&key.tenant), id, &json!({})).await?;
+    }
+    edit.items.push(Item::RemoveKey(id.parse()?));
+    Ok(key)
+}
+
+/// Returns how many keys were still in use.
+pub(super) async fn revoke_all(edit: &mut Edit, tenant: &str) -> Result<usize> {
+    let update = "UPDATE keys SET revoked_at = $2 WHERE tenant = $1 AND revoked_at IS NULL RETURNING id";
+    let rows = edit.db.query(update, &[&tenant, &edit.timestamp()]).await?;
+    for row in &rows {
+        edit.items.push(Item::RemoveKey(row.try_get::<_, Sql<_>>(0)?.0));
+    }
+    Ok(rows.len())
+}
+
+/// Revokes a key, and issues one that keeps its cache, its settings and what is left of its limit.
+pub async fn replace(edit: &mut Edit, id: &str) -> Result<IssuedKey> {
+    let old = get(&edit.db, id).await?;
+    if old.revoked_at.is_some() || old.expires_at.is_some_and(|expiry| expiry <= edit.timestamp()) {
+        return Err(Error::Conflict(format!(
+            "the key {id:?} is revoked or has expired; to keep its cache, create a key in the trust group {:?}",
+            old.trust_group
+        )));
+    }
+    let new = NewKey {
+        name: old.name,
+        trust_group: Some(old.trust_group),
+        scopes: Some(old.scopes),
+        expires_at: old.expires_at,
+        spend_limit: old.spend_limit.map(|limit| (limit - old.spent).at_least_zero()),
+    };
+    let issued = issue(edit, &old.tenant, &new).await?;
+    let detail = json!({"replaces": id, "spend_limit": new.spend_limit});
+    edit.audit("key.replace", Some(&old.tenant), &issued.info.id, &detail).await?;
+    revoke(edit, id).await?;
+    Ok(issued)
+}
+
+fn check_settings(name: Option<&str>, spend_limit: Option<Money>) -> Result<()> {
+    name.map(|name| check::label("name", name, MAX_NAME_BYTES)).transpose()?;
+    spend_limit.map(|limit| check::budget("spend_limit", limit)).transpose()?;
+    Ok(())
+}
+
+async fn announce(edit: &mut Edit, key: &Key) -> Result<()> {
+    if key.spend_limit.is_some() {
+        edit.funds.push(store::funds::track_key(&edit.db, &key.tenant.parse()?, &key.id.parse()?).await?);
+    }
+    edit.items.extend(items::keys(&edit.db, "k.id = $1", &[&key.id]).await?);
+    Ok(())
+}

@@ -1,0 +1,206 @@
+//! Models: what clients ask for by name.
+
+use std::collections::BTreeSet;
+
+use saltgate_admin::{Model, ModelChange, NewModel, Page};
+use saltgate_core::catalog::Item;
+use serde_json::json;
+use tokio_postgres::types::ToSql;
+
+use super::{
+    Edit, Error, Paging, Result, check, items, pools, prices, tenants,
+    tokenizers::{self, Loaded},
+};
+use crate::db::Client;
+
+const DEFAULT_MAX_N: u32 = 128;
+const DEFAULT_OUTPUT_TOKENS: u32 = 4096;
+const DEFAULT_TEMPLATE_KWARG: &str = "enable_thinking";
+/// For aliases and for template keys.
+const MAX_NAMES: usize = 64;
+
+pub(super) async fn select(
+    db: &Client,
+    clauses: &'static str,
+    values: &[&(dyn ToSql + Sync)],
+) -> Result<Vec<Model>> {
+    let rows = db.query(&format!("SELECT * FROM models {clauses}"), values).await?;
+    let names = rows.iter().map(|row| row.try_get("name")).collect::<std::result::Result<Vec<_>, _>>()?;
+    let mut prices = prices::of(db, &names).await?;
+    let models = rows.iter().zip(names).map(|(row, name)| {
+        let size = |column| row.try_get(column).map(i32::unsigned_abs);
+        Ok(Model {
+            name: name.to_owned(),
+            aliases: row.try_get("aliases")?,
+            pool: row.try_get("pool")?,
+            owner: row.try_get("owner")?,
+            tokenizer: row.try_get("tokenizer_source")?,
+            tokenizer_digest: row.try_get("tokenizer")?,
+            context_tokens: size("context_tokens")?,
+            max_output_tokens: size("max_output_tokens")?,
+            default_output_tokens: size("default_output_tokens")?,
+            max_n: size("max_n")?,
+            vision: row.try_get("vision")?,
+            suffix: row.try_get("suffix")?,
+            template_kwargs: row.try_get("template_kwargs")?,
+            prices: prices.remove(name).unwrap_or_default(),
+            created_at: row.try_get("created_at")?,
+        })
+    });
+    models.collect()
+}
+
+pub async fn get(db: &Client, name: &str) -> Result<Model> {
+    select(db, "WHERE name = $1", &[&name]).await?.pop().ok_or_else(|| Error::NotFound("model", name.into()))
+}
+
+pub async fn list(db: &Client, paging: &Paging) -> Result<Page<Model>> {
+    let clauses = "WHERE name > $1 ORDER BY name LIMIT $2";
+    let models = select(db, clauses, &[&paging.after_name(), &paging.fetch()]).await?;
+    Ok(paging.page(models, |model| model.name.clone()))
+}
+
+pub async fn create(edit: &mut Edit, new: &NewModel, tokenizer: &Loaded) -> Result<Model> {
+    check::nameable("name", &new.name)?;
+    if edit.db.query_opt("SELECT FROM models WHERE name = $1", &[&new.name]).await?.is_some() {
+        return Err(Error::Conflict(format!("the model {:?} exists already", new.name)));
+    }
+    let max_output_tokens = new.max_output_tokens.unwrap_or(new.context_tokens);
+    let default_output = (new.context_tokens / 4).clamp(1, DEFAULT_OUTPUT_TOKENS).min(max_output_tokens);
+    let model = Model {
+        name: new.name.clone(),
+        aliases: new.aliases.clone(),
+        pool: new.pool.clone(),
+        owner: new.owner.clone(),
+        tokenizer: tokenizer.source.clone(),
+        tokenizer_digest: tokenizer.digest.clone(),
+        context_tokens: new.context_tokens,
+        max_output_tokens,
+        default_output_tokens: new.default_output_tokens.unwrap_or(default_output),
+        max_n: new.max_n.unwrap_or(DEFAULT_MAX_N),
+        vision: new.vision,
+        suffix: new.suffix,
+        template_kwargs: new.template_kwargs.clone().unwrap_or_else(|| vec![DEFAULT_TEMPLATE_KWARG.into()]),
+        prices: Vec::new(),
+        created_at: edit.timestamp(),
+    };
+    tokenizers::store(edit, tokenizer).await?;
+    write(&edit.db, &model).await?;
+    prices::insert(edit, &model.name, &new.prices).await?;
+    edit.audit("model.create", new.owner.as_deref(), &new.name, new).await?;
+    announce(edit, &new.name).await
+}
+
+/// `tokenizer` is what the change's own field loaded.
+pub async fn change(
+    edit: &mut Edit,
+    name: &str,
+    change: &ModelChange,
+    tokenizer: Option<&Loaded>,
+) -> Result<Model> {
+    let old = get(&edit.db, name).await?;
+    let context_tokens = change.context_tokens.unwrap_or(old.context_tokens);
+    let max_output_tokens = change.max_output_tokens.unwrap_or(old.max_output_tokens.min(context_tokens));
+    let default_output = old.default_output_tokens.min(max_output_tokens);
+    let model = Model {
+        aliases: change.aliases.clone().unwrap_or(old.aliases),
+        pool: change.pool.clone().unwrap_or(old.pool),
+        owner: change.owner.clone().unwrap_or(old.owner),
+        tokenizer: tokenizer.map_or(old.tokenizer, |loaded| loaded.source.clone()),
+        tokenizer_digest: tokenizer.map_or(old.tokenizer_digest, |loaded| loaded.digest.clone()),
+        context_tokens,
+        max_output_tokens,
+        default_output_tokens: change.default_output_tokens.unwrap_or(default_output),
+        max_n: change.max_n.unwrap_or(old.max_n),
+        vision: change.vision.unwrap_or(old.vision),
+        suffix: change.suffix.unwrap_or(old.suffix),
+        template_kwargs: change.template_kwargs.clone().unwrap_or(old.template_kwargs),
+        ..old
+    };
+    if let Some(loaded) = tokenizer {
+        tokenizers::store(edit, loaded).await?;
+    }
+    write(&edit.db, &model).await?;
+    tokenizers::drop_unused(edit).await?;
+    edit.audit("model.change", model.owner.as_deref(), name, change).await?;
+    announce(edit, name).await
+}
+
+pub async fn delete(edit: &mut Edit, name: &str) -> Result<Model> {
+    let model = get(&edit.db, name).await?;
+    edit.db.execute("DELETE FROM models WHERE name = $1", &[&name]).await?;
+    tokenizers::drop_unused(edit).await?;
+    edit.audit("model.delete", model.owner.as_deref(), name, &json!({})).await?;
+    edit.items.push(Item::RemoveModel(name.into()));
+    Ok(model)
+}
+
+pub(super) async fn announce(edit: &mut Edit, name: &str) -> Result<Model> {
+    let model = get(&edit.db, name).await?;
+    edit.items.push(items::model(model.clone(), edit.now)?);
+    Ok(model)
+}
+
+async fn write(db: &Client, model: &Model) -> Result<()> {
+    let context = check::size("context_tokens", model.context_tokens)?;
+    let max_output = check::size("max_output_tokens", model.max_output_tokens)?;
+    let default_output = check::size("default_output_tokens", model.default_output_tokens)?;
+    let max_n = check::size("max_n", model.max_n)?;
+    if default_output > max_output || max_output > context {
+        return Err(Error::Invalid(format!(
+            "default_output_tokens ({default_output}) may not exceed max_output_tokens ({max_output}), \
+             nor that context_tokens ({context})"
+        )));
+    }
+    check_names(db, model).await?;
+    pools::get(db, &model.pool).await.map_err(Error::in_body)?;
+    if let Some(owner) = &model.owner {
+        tenants::status(db, owner).await.map_err(Error::in_body)?;
+    }
+    let columns = "aliases, pool, owner, tokenizer, context_tokens, max_output_tokens, default_output_tokens,
+                   max_n, vision, suffix, template_kwargs, tokenizer_source";
+    let places = "$2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13";
+    let upsert = format!(
+        "INSERT INTO models (name, {columns}) VALUES ($1, {places})
+         ON CONFLICT (name) DO UPDATE SET ({columns}) = ({places})"
+    );
+    let Model { name, aliases, pool, owner, tokenizer_digest, vision, suffix, template_kwargs, .. } = model;
+    let values: [&(dyn ToSql + Sync); _] = [
+        name,
+        aliases,
+        pool,
+        owner,
+        tokenizer_digest,
+        &context,
+        &max_output,
+        &default_output,
+        &max_n,
+        vision,
+        suffix,
+        template_kwargs,
+        &model.tokenizer,
+    ];
+    db.execute(&upsert, &values).await?;
+    Ok(())
+}
+
+/// Names and aliases share one namespace.
+async fn check_names(db: &Client, model: &Model) -> Result<()> {
+    for (field, names) in [("aliases", &model.aliases), ("template_kwargs", &model.template_kwargs)] {
+        if names.len() > MAX_NAMES {
+            return Err(Error::Invalid(format!("{field} holds at most {MAX_NAMES} names")));
+        }
+        names.iter().try_for_each(|name| check::nameable(&format!("each of {field}"), name))?;
+    }
+    let mut names = BTreeSet::from([&model.name]);
+    if let Some(repeat) = model.aliases.iter().find(|alias| !names.insert(alias)) {
+        return Err(Error::Invalid(format!("{repeat:?} is given twice among the name and the aliases")));
+    }
+    let select = "SELECT name, taken FROM models, unnest(aliases || name) AS taken
+                  WHERE name <> $1 AND taken = ANY($2) LIMIT 1";
+    if let Some(row) = db.query_opt(select, &[&model.name, &Vec::from_iter(names)]).await? {
+        let (other, taken): (&str, &str) = (row.try_get(0)?, row.try_get(1)?);
+        return Err(Error::Conflict(format!("{taken:?} already names the model {other:?}")));
+    }
+    Ok(())
+}

@@ -1,0 +1,44 @@
+//! Tokenizers and their chat templates, stored once under their digest.
+
+use std::sync::Arc;
+
+use saltgate_core::catalog::Item;
+use sha2::{Digest, Sha256};
+use tokio::sync::Semaphore;
+
+use super::{Edit, Error, Result, check};
+
+const MAX_SOURCE_BYTES: usize = 4096;
+/// Loading one can take hundreds of megabytes.
+static LOADS: Semaphore = Semaphore::const_new(2);
+
+pub struct Loaded {
+    pub(super) source: String,
+    pub(super) digest: String,
+    bundle: Arc<str>,
+}
+
+/// May download for minutes, so it comes before the edit that stores the result.
+pub async fn load(source: &str) -> Result<Loaded> {
+    check::label("tokenizer", source, MAX_SOURCE_BYTES)?;
+    let (source, _turn) = (source.to_owned(), LOADS.acquire().await);
+    let loading = tokio::task::spawn_blocking(move || {
+        let bundle = saltgate_tokens::fetch(&source).map_err(|error| Error::Invalid(error.to_string()))?;
+        Ok(Loaded { source, digest: format!("{:x}", Sha256::digest(&bundle)), bundle: bundle.into() })
+    });
+    loading.await.map_err(|_| Error::Invalid("the tokenizer's files could not be loaded".into()))?
+}
+
+pub(super) async fn store(edit: &mut Edit, loaded: &Loaded) -> Result<()> {
+    let Loaded { digest, bundle, .. } = loaded;
+    let insert = "INSERT INTO tokenizers (digest, bundle) VALUES ($1, $2) ON CONFLICT DO NOTHING";
+    if edit.db.execute(insert, &[digest, &&**bundle]).await? > 0 {
+        edit.items.push(Item::Tokenizer { digest: digest.clone(), bundle: bundle.clone() });
+    }
+    Ok(())
+}
+
+pub(super) async fn drop_unused(edit: &Edit) -> Result<()> {
+    edit.db.execute("DELETE FROM tokenizers WHERE digest NOT IN (SELECT tokenizer FROM models)", &[]).await?;
+    Ok(())
+}
