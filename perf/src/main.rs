@@ -9,6 +9,7 @@ mod process;
 mod procfs;
 mod relay;
 mod scale;
+mod settlement;
 mod traffic;
 
 use std::fmt::Display;
@@ -48,6 +49,8 @@ enum Benchmark {
     Relay,
     /// A proxy's start and a cold tenant's first request, among many keys and tenants
     Scale,
+    /// Usage records settled a second by one Postgres core
+    Settlement,
 }
 
 fn main() -> ExitCode {
@@ -67,6 +70,7 @@ fn run(args: &Args) -> anyhow::Result<()> {
     match args.benchmark {
         Benchmark::Relay => publish(args, relay::run(&args.saltgate, args.quick)?),
         Benchmark::Scale => publish(args, scale::run(&args.saltgate, args.quick)?),
+        Benchmark::Settlement => publish(args, settlement::run(args.quick)?),
     }
 }
 
