@@ -1,5 +1,7 @@
 //! The daemon that owns Postgres: grants, journal, registry and admin API.
 
+pub mod admin;
+pub mod audit;
 pub mod cluster;
 pub mod db;
 pub mod grants;

@@ -52,6 +52,7 @@ impl Client {
         let base = base.filter(|base| matches!(base.scheme(), "http" | "https") && base.query().is_none());
         let base = base.ok_or_else(|| Error::Url(url.to_owned()))?;
         // An error here only says that the process has already chosen its provider.
+        #[expect(deprecated, reason = "Pingora uses ring, and a process has one provider")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         // The token goes to this address and to no proxy that the environment names.
         let http = reqwest::blocking::Client::builder()

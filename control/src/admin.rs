@@ -1,0 +1,103 @@
+//! The admin API. Handlers only join a route to the registry, the ledger or a report.
+
+mod closing;
+mod daily;
+mod error;
+mod extract;
+mod invoice;
+mod keys;
+mod leader;
+mod ledger;
+mod models;
+mod openapi;
+mod pools;
+mod proxies;
+mod reports;
+mod tenants;
+mod usage;
+
+use axum::{
+    Json, Router,
+    extract::{DefaultBodyLimit, Request, State},
+    http::{Method, StatusCode, header::AUTHORIZATION},
+    middleware::{self, Next},
+    response::Response,
+    routing::get,
+};
+use error::Failure;
+pub use leader::Leader;
+use saltgate_admin::BASE_PATH;
+use saltgate_core::key::KeyHash;
+use tokio::sync::watch;
+use utoipa_axum::router::OpenApiRouter;
+
+const MAX_BODY_BYTES: usize = 1 << 20;
+
+/// None while this daemon is a standby.
+type Leading = watch::Receiver<Option<Leader>>;
+type Routes = OpenApiRouter<Leading>;
+
+/// `token` is the hash of the admin token.
+pub fn router(token: KeyHash, leading: Leading) -> Router {
+    let parts = [
+        tenants::routes(),
+        keys::routes(),
+        ledger::routes(),
+        reports::routes(),
+        models::routes(),
+        pools::routes(),
+        proxies::routes(),
+    ];
+    let (api, paths) = parts.into_iter().fold(Routes::new(), Routes::merge).split_for_parts();
+    let document = Json(openapi::document(paths));
+    let api = api
+        .method_not_allowed_fallback(wrong_method)
+        .fallback(no_route)
+        .layer(middleware::from_fn(run_to_the_end))
+        .layer(middleware::from_fn_with_state(token, authenticate))
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .route("/openapi.json", get(async move || document))
+        .with_state(leading);
+    Router::new().nest(BASE_PATH, api).fallback(no_route)
+}
+
+async fn authenticate(
+    State(token): State<KeyHash>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Failure> {
+    let header = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok());
+    let shown = header
+        .and_then(|value| value.split_once(' '))
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    let message = match shown {
+        Some((_, secret)) if KeyHash::of(secret.trim()) == token => return Ok(next.run(request).await),
+        Some(_) => "this is not the admin token",
+        None => "send the admin token as `Authorization: Bearer TOKEN`",
+    };
+    Err(Failure::new(StatusCode::UNAUTHORIZED, "unauthorized", message))
+}
+
+/// A client that leaves must not stop a change between its commit and its publication.
+async fn run_to_the_end(request: Request, next: Next) -> Result<Response, Failure> {
+    if request.method().is_safe() {
+        return Ok(next.run(request).await);
+    }
+    let ended = tokio::spawn(next.run(request)).await;
+    ended.map_err(|_| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", "the change was cut short"))
+}
+
+async fn no_route() -> Failure {
+    let message = format!(
+        "there is no such route; {BASE_PATH}/openapi.json lists them, and a slash in a name is written %2F"
+    );
+    Failure::new(StatusCode::NOT_FOUND, "no_route", message)
+}
+
+async fn wrong_method(method: Method) -> Failure {
+    Failure::new(
+        StatusCode::METHOD_NOT_ALLOWED,
+        "method_not_allowed",
+        format!("this route does not take {method}"),
+    )
+}

@@ -1,0 +1,109 @@
+//! Routes for pools and their engines.
+
+use std::{collections::HashMap, slice};
+
+use axum::Json;
+use saltgate_admin::{Changed, EngineChange, EngineView, NewEngine, NewPool, Page, PageQuery, Pool};
+use utoipa_axum::routes;
+
+use super::{
+    Leader, Routes,
+    extract::{Body, Named, Options},
+    leader::{Applied, Found, Reply},
+};
+use crate::registry::pools;
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(list_pools, create_pool))
+        .routes(routes!(get_pool, delete_pool))
+        .routes(routes!(add_engine))
+        .routes(routes!(change_engine, remove_engine))
+}
+
+/// List pools, with what each proxy reports of each engine.
+#[utoipa::path(get, path = "/pools", params(PageQuery), responses((status = 200, body = Page<Pool>)))]
+async fn list_pools(leader: Leader, Options(query): Options<PageQuery>) -> Found<Page<Pool>> {
+    let mut page = pools::list(&*leader.term.read().await?, &query.try_into()?).await?;
+    add_reports(&leader, &mut page.data).await;
+    Ok(Json(page))
+}
+
+/// Create a pool.
+#[utoipa::path(post, path = "/pools", request_body = NewPool,
+    responses((status = 200, body = Changed<Pool>)))]
+async fn create_pool(leader: Leader, Body(new): Body<NewPool>) -> Reply<Pool> {
+    let mut edit = leader.begin().await?;
+    let pool = pools::create(&mut edit, &new).await?;
+    with_reports(&leader, edit.commit(pool).await?).await
+}
+
+/// Show a pool, with what each proxy reports of each engine.
+#[utoipa::path(get, path = "/pools/{id}", responses((status = 200, body = Pool)))]
+async fn get_pool(leader: Leader, Named(id): Named) -> Found<Pool> {
+    let mut pool = pools::get(&*leader.term.read().await?, &id).await?;
+    add_reports(&leader, slice::from_mut(&mut pool)).await;
+    Ok(Json(pool))
+}
+
+/// Delete a pool that no model runs in.
+#[utoipa::path(delete, path = "/pools/{id}", responses((status = 200, body = Changed<Pool>)))]
+async fn delete_pool(leader: Leader, Named(id): Named) -> Reply<Pool> {
+    let mut edit = leader.begin().await?;
+    let pool = pools::delete(&mut edit, &id).await?;
+    edit.commit(pool).await
+}
+
+/// Add an engine, or end its draining. Each proxy proves its isolation before using it.
+#[utoipa::path(post, path = "/pools/{id}/engines", request_body = NewEngine,
+    responses((status = 200, body = Changed<Pool>)))]
+async fn add_engine(leader: Leader, Named(id): Named, Body(new): Body<NewEngine>) -> Reply<Pool> {
+    let mut edit = leader.begin().await?;
+    let pool = pools::add_engine(&mut edit, &id, &new).await?;
+    with_reports(&leader, edit.commit(pool).await?).await
+}
+
+/// Start or end an engine's draining. Its URL is percent-encoded.
+#[utoipa::path(patch, path = "/pools/{id}/engines/{url}", request_body = EngineChange,
+    responses((status = 200, body = Changed<Pool>)))]
+async fn change_engine(
+    leader: Leader,
+    Named((id, url)): Named<(String, String)>,
+    Body(change): Body<EngineChange>,
+) -> Reply<Pool> {
+    let mut edit = leader.begin().await?;
+    let pool = pools::change_engine(&mut edit, &id, &url, change).await?;
+    with_reports(&leader, edit.commit(pool).await?).await
+}
+
+/// Remove an engine. Its URL is percent-encoded.
+#[utoipa::path(delete, path = "/pools/{id}/engines/{url}", responses((status = 200, body = Changed<Pool>)))]
+async fn remove_engine(leader: Leader, Named((id, url)): Named<(String, String)>) -> Reply<Pool> {
+    let mut edit = leader.begin().await?;
+    let pool = pools::remove_engine(&mut edit, &id, &url).await?;
+    with_reports(&leader, edit.commit(pool).await?).await
+}
+
+async fn with_reports(leader: &Leader, mut applied: Applied<Pool>) -> Reply<Pool> {
+    add_reports(leader, slice::from_mut(&mut applied.changed.value)).await;
+    Ok(applied)
+}
+
+async fn add_reports(leader: &Leader, pools: &mut [Pool]) {
+    let mut views = HashMap::<_, Vec<_>>::new();
+    for proxy in leader.hub.proxies().await {
+        for report in proxy.engines {
+            views.entry((report.pool.to_string(), report.url)).or_default().push(EngineView {
+                proxy: proxy.name.clone(),
+                ready: report.ready,
+                problem: report.problem,
+                open_requests: report.open_requests,
+            });
+        }
+    }
+    for pool in pools {
+        for engine in &mut pool.engines {
+            engine.proxies = views.remove(&(pool.id.clone(), engine.url.clone())).unwrap_or_default();
+        }
+    }
+}
