@@ -2,6 +2,9 @@
 //!
 //! Both drivers hand it bytes and the time, and do as it says, so they cannot differ in what they decide.
 
+#[cfg(test)]
+mod tests;
+
 use std::{
     sync::Arc,
     time::{Duration, Instant},
