@@ -3,6 +3,8 @@
 pub mod admin;
 pub mod audit;
 pub mod cluster;
+mod config;
+mod daemon;
 pub mod db;
 pub mod grants;
 pub mod journal;
@@ -11,3 +13,6 @@ pub mod metrics;
 pub mod registry;
 pub mod store;
 pub mod sync;
+
+pub use config::Config;
+pub use daemon::run;
