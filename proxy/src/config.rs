@@ -1,0 +1,163 @@
+//! The `[proxy]` table of the configuration file.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    num::NonZero,
+    path::PathBuf,
+};
+
+use anyhow::ensure;
+use saltgate_core::sync::MAX_DEGRADED_MS;
+use serde::{Deserialize, Serialize};
+
+use crate::relay;
+
+const MAX_WORKERS: usize = 1024;
+const MAX_BODY_BYTES: usize = 1 << 30;
+const MAX_WAIT_MS: u64 = 24 * 60 * 60_000;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub listen: SocketAddr,
+    pub metrics_listen: SocketAddr,
+    /// Threads that serve requests. The default is one for each core that the process may use.
+    pub workers: usize,
+    /// The `host:port` of each control daemon's sync listener.
+    pub control: Vec<String>,
+    pub sync_credential_file: PathBuf,
+    pub master_secret_file: PathBuf,
+    /// Holds the proxy's identity, its saved catalog and its spool. No two proxies may share one.
+    pub state_dir: PathBuf,
+    pub spool_limit_bytes: u64,
+    /// How long to serve without control.
+    pub degraded_limit_ms: u64,
+    pub body_limit_bytes: usize,
+    /// A PEM certificate chain. With it, `listen` speaks only TLS.
+    pub tls_cert_file: Option<PathBuf>,
+    pub tls_key_file: Option<PathBuf>,
+    /// From one reply's end to the next request's head.
+    pub keepalive_timeout_ms: u64,
+    /// From a new connection to its first request's head, handshakes included.
+    pub header_timeout_ms: u64,
+    /// From a request's head to the end of its body.
+    pub body_timeout_ms: u64,
+    pub health_interval_ms: u64,
+    /// How often an engine in service has its isolation proven again.
+    pub proof_interval_ms: u64,
+    /// For each request of a proof.
+    pub proof_timeout_ms: u64,
+    /// An engine is passed over when one more request would take it above this share of its pool's mean.
+    pub spill_percent: u32,
+    /// An engine with fewer open requests than this is never passed over.
+    pub spill_floor: u32,
+    pub relay: relay::Settings,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            listen: (Ipv4Addr::LOCALHOST, 8080).into(),
+            metrics_listen: (Ipv4Addr::LOCALHOST, 9402).into(),
+            workers: std::thread::available_parallelism().map_or(1, NonZero::get),
+            control: vec!["127.0.0.1:9401".to_owned()],
+            sync_credential_file: PathBuf::new(),
+            master_secret_file: PathBuf::new(),
+            state_dir: PathBuf::new(),
+            spool_limit_bytes: 1 << 30,
+            degraded_limit_ms: MAX_DEGRADED_MS,
+            body_limit_bytes: 16 << 20,
+            tls_cert_file: None,
+            tls_key_file: None,
+            // Above the 60 s of most load balancers, so that it is they who close an idle connection.
+            keepalive_timeout_ms: 75_000,
+            header_timeout_ms: 30_000,
+            body_timeout_ms: 60_000,
+            health_interval_ms: 1_000,
+            proof_interval_ms: 10 * 60_000,
+            proof_timeout_ms: 60_000,
+            spill_percent: 125,
+            spill_floor: 16,
+            relay: relay::Settings::default(),
+        }
+    }
+}
+
+impl Config {
+    /// Names the first key whose value cannot work.
+    pub fn check(&self) -> anyhow::Result<()> {
+        for (key, path) in [
+            ("sync_credential_file", &self.sync_credential_file),
+            ("master_secret_file", &self.master_secret_file),
+            ("state_dir", &self.state_dir),
+        ] {
+            ensure!(
+                !path.as_os_str().is_empty(),
+                "proxy.{key} is not set; `saltgate init` writes a configuration file that sets it"
+            );
+        }
+        ensure!(!self.control.is_empty(), "proxy.control must list at least one host:port");
+        for address in &self.control {
+            let is_valid = address.rsplit_once(':').is_some_and(|(host, port)| {
+                !host.is_empty() && !host.contains('/') && port.parse::<NonZero<u16>>().is_ok()
+            });
+            ensure!(is_valid, "proxy.control has {address:?}, which is not host:port");
+        }
+        ensure!(
+            self.tls_cert_file.is_some() == self.tls_key_file.is_some(),
+            "proxy.tls_cert_file and proxy.tls_key_file must be set together"
+        );
+        for (key, value, least, most) in [
+            ("workers", self.workers as u64, 1, MAX_WORKERS as u64),
+            ("spool_limit_bytes", self.spool_limit_bytes, 1, i64::MAX as u64),
+            ("degraded_limit_ms", self.degraded_limit_ms, 0, MAX_DEGRADED_MS),
+            ("body_limit_bytes", self.body_limit_bytes as u64, 1, MAX_BODY_BYTES as u64),
+            ("keepalive_timeout_ms", self.keepalive_timeout_ms, 1, MAX_WAIT_MS),
+            ("header_timeout_ms", self.header_timeout_ms, 1, MAX_WAIT_MS),
+            ("body_timeout_ms", self.body_timeout_ms, 1, MAX_WAIT_MS),
+            ("health_interval_ms", self.health_interval_ms, 10, MAX_WAIT_MS),
+            ("proof_interval_ms", self.proof_interval_ms, 100, MAX_WAIT_MS),
+            ("proof_timeout_ms", self.proof_timeout_ms, 100, MAX_WAIT_MS),
+            ("spill_percent", self.spill_percent.into(), 100, 100_000),
+        ] {
+            ensure!(
+                (least..=most).contains(&value),
+                "proxy.{key} is {value}; it must be from {least} to {most}"
+            );
+        }
+        self.relay.check()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn check(key: &str, value: Value) -> anyhow::Result<()> {
+        let mut table = json!({"sync_credential_file": "a", "master_secret_file": "b", "state_dir": "c"});
+        table[key] = value;
+        serde_json::from_value::<Config>(table)?.check()
+    }
+
+    #[test]
+    fn a_value_that_cannot_work_is_refused_by_its_key() {
+        check("control", json!(["[::1]:9401", "control.internal:9401"])).unwrap();
+        for (key, value) in [
+            ("state_dir", json!("")),
+            ("control", json!([])),
+            ("control", json!(["http://127.0.0.1:9401"])),
+            ("control", json!(["127.0.0.1"])),
+            ("tls_key_file", json!("key.pem")),
+            ("workers", json!(0)),
+            ("degraded_limit_ms", json!(900_001)),
+            ("body_timeout_ms", json!(u64::MAX)),
+            ("spill_percent", json!(99)),
+            ("wrokers", json!(2)),
+        ] {
+            let error = check(key, value).unwrap_err().to_string();
+            assert!(error.contains(key), "{key}: {error}");
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! Keeps one task for each engine, which feeds its [`Standing`], and tells control what they find.
+
+use std::{
+    collections::HashMap,
+    future::pending,
+    io,
+    net::SocketAddr,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use futures_util::{FutureExt, future::BoxFuture};
+use reqwest::Client;
+use tokio::{
+    sync::{Notify, watch},
+    task::JoinSet,
+    time::{Instant, sleep},
+};
+
+use super::{
+    Engines, Replica,
+    probe::{self, Probe},
+    problem::Problem,
+    proof,
+    standing::{Proven, Standing},
+};
+use crate::{
+    Config,
+    admission::Gate,
+    catalog::{Served, Topology},
+};
+
+/// How stale a report's count of open requests may be.
+const REPORT_EVERY: Duration = Duration::from_millis(500);
+
+type Proof = BoxFuture<'static, Result<Proven, Problem>>;
+
+pub struct Monitor {
+    engines: Arc<Engines>,
+    gate: Gate,
+    client: Client,
+    health_interval_ms: u64,
+    proof_interval_ms: u64,
+    proof_timeout: Duration,
+    news: Notify,
+}
+
+impl Monitor {
+    pub fn new(config: &Config, engines: Arc<Engines>, gate: Gate) -> anyhow::Result<Self> {
+        Ok(Self {
+            engines,
+            gate,
+            client: probe::client()?,
+            health_interval_ms: config.health_interval_ms,
+            proof_interval_ms: config.proof_interval_ms,
+            proof_timeout: Duration::from_millis(config.proof_timeout_ms),
+            news: Notify::new(),
+        })
+    }
+
+    /// Returns only if a task has panicked, since its engine would otherwise keep its last verdict for ever.
+    pub async fn run(self) {
+        let (this, mut reported) = (Arc::new(self), Vec::new());
+        let (mut topology, mut tasks, mut watched) = (this.gate.topology(), JoinSet::new(), HashMap::new());
+        loop {
+            let table = Arc::clone(&this.engines.table());
+            let mut gone = std::mem::take(&mut watched);
+            for replica in table.members().map(|member| &member.replica) {
+                // A task keeps its replica alive, so no other can have that address meanwhile.
+                let id = Arc::as_ptr(replica).addr();
+                let task =
+                    gone.remove(&id).unwrap_or_else(|| tasks.spawn(this.clone().watch(replica.clone())));
+                watched.insert(id, task);
+            }
+            gone.values().for_each(tokio::task::AbortHandle::abort);
+
+            let reports: Vec<_> = table.members().map(|member| member.replica.report()).collect();
+            if reports != reported {
+                this.gate.report_engines(reports.clone());
+                reported = reports;
+            }
+            tokio::select! {
+                Ok(()) = topology.changed() => {}
+                () = this.news.notified() => {}
+                () = sleep(REPORT_EVERY) => {}
+                Some(Err(error)) = tasks.join_next() => if error.is_panic() { return },
+            }
+        }
+    }
+
+    async fn watch(self: Arc<Self>, replica: Arc<Replica>) {
+        let Some(host) = replica.host.clone() else { return pending().await };
+        let origin = Instant::now();
+        let now_ms = || origin.elapsed().as_millis() as u64;
+        let check = |wait_ms, current| {
+            let (client, host) = (&self.client, &host);
+            let wait = sleep(Duration::from_millis(wait_ms));
+            Box::pin(wait.then(move |()| probe::check_health(client, host, current)))
+        };
+        let mut standing = Standing::new(self.health_interval_ms, self.proof_interval_ms);
+        let mut topology = self.gate.topology();
+        let mut models = models_of(&replica, &mut topology);
+        let (mut checking, mut proving_at, mut proof): (_, _, Proof) =
+            (check(0, None), None, pending().boxed());
+        loop {
+            if standing.proof_due(now_ms()) != proving_at {
+                proving_at = standing.proof_due(now_ms());
+                proof = proving_at.map_or(pending().boxed(), |address| self.prove(&host, address, &models));
+            }
+            tokio::select! {
+                health = &mut checking => {
+                    standing.checked(health);
+                    checking = check(self.health_interval_ms, standing.address());
+                }
+                verdict = &mut proof => {
+                    let totals = &replica.totals;
+                    (if verdict.is_ok() { &totals.proofs_passed } else { &totals.proofs_failed }).fetch_add(1, Relaxed);
+                    standing.proved(verdict, now_ms());
+                    (proving_at, proof) = (None, pending().boxed());
+                }
+                () = replica.unreachable.notified() => {
+                    standing.lost(Problem::Unreachable(io::ErrorKind::NotConnected));
+                    checking = check(0, None);
+                }
+                () = replica.doubted.notified() => standing.doubt(),
+                Ok(()) = topology.changed() => {
+                    let earlier = std::mem::replace(&mut models, models_of(&replica, &mut topology));
+                    if !earlier.iter().map(subject).eq(models.iter().map(subject)) {
+                        standing.models_changed();
+                        (proving_at, proof) = (None, pending().boxed());
+                    }
+                }
+            }
+            self.publish(&replica, standing.verdict());
+        }
+    }
+
+    fn prove(&self, host: &Arc<str>, address: SocketAddr, models: &[Arc<Served>]) -> Proof {
+        let probe =
+            Probe { client: self.client.clone(), host: host.clone(), address, timeout: self.proof_timeout };
+        proof::prove(probe, models.to_vec()).boxed()
+    }
+
+    fn publish(&self, replica: &Replica, verdict: &Result<Proven, Problem>) {
+        if !replica.publish(verdict.clone()) {
+            return;
+        }
+        self.news.notify_one();
+        let (pool, engine) = (replica.pool.as_str(), replica.url.as_str());
+        match verdict {
+            Ok(_) => tracing::info!(pool, engine, "engine is ready: its isolation is proven"),
+            Err(Problem::Unproven) => tracing::info!(pool, engine, "engine answers: proving its isolation"),
+            Err(problem) => tracing::warn!(pool, engine, "engine is kept out: {problem}"),
+        }
+    }
+}
+
+fn models_of(replica: &Replica, topology: &mut watch::Receiver<Arc<Topology>>) -> Vec<Arc<Served>> {
+    let topology = topology.borrow_and_update();
+    topology.models.iter().filter(|served| served.model.pool == replica.pool).cloned().collect()
+}
+
+/// What a proof takes from a model. A new price changes none of it.
+fn subject(served: &Arc<Served>) -> (&str, &str, u32) {
+    (&served.model.name, &served.model.tokenizer, served.model.context_tokens)
+}

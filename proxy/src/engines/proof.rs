@@ -1,0 +1,185 @@
+//! The proof that an engine keeps one salt's prompt cache from another's.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use rand::seq::IndexedRandom;
+use saltgate_core::{catalog::Endpoint, salt::Salt};
+use saltgate_tokens::Tokenizer;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{probe::Probe, problem::Problem, standing::Proven};
+use crate::{
+    catalog::Served,
+    request::{Request, Stamp},
+};
+
+/// A prompt must span whole cache blocks, which have 16 to 128 tokens in most models and about 2,000 in
+/// hybrid ones. The longer prompts are tried only after a miss.
+const PROMPT_TOKENS: [u64; 3] = [320, 1_280, 5_120];
+/// Room for the reply, and for an engine that counts a little more than the gateway.
+const CONTEXT_MARGIN_TOKENS: u64 = 8;
+/// Ahead of every tier, so that a queue does not read as a fault.
+const PRIORITY: i32 = i32::MIN;
+/// Each is one token in common vocabularies.
+const WORDS: [&str; 16] = [
+    "red", "blue", "green", "black", "north", "south", "east", "west", "river", "stone", "field", "house",
+    "light", "water", "night", "day",
+];
+
+#[derive(Deserialize)]
+struct Listing {
+    data: Vec<Listed>,
+}
+
+#[derive(Deserialize)]
+struct Listed {
+    id: String,
+    max_model_len: Option<u64>,
+}
+
+#[derive(Deserialize)]
+struct Reply {
+    usage: Usage,
+}
+
+#[derive(Deserialize)]
+struct Usage {
+    prompt_tokens_details: Option<Details>,
+}
+
+#[derive(Deserialize)]
+struct Details {
+    cached_tokens: Option<u64>,
+}
+
+/// Proves each endpoint with one of the pool's models: the cache is the engine's, whichever model fills it.
+pub async fn prove(probe: Probe, models: Vec<Arc<Served>>) -> Result<Proven, Problem> {
+    let first = models.first().ok_or(Problem::NoModel)?;
+    let listing: Listing = probe.get("/v1/models").await?;
+    let listed = |served: &Served| listing.data.iter().find(|listed| *listed.id == *served.model.name);
+    let (served, listed) = (models.iter().filter_map(|served| Some((served, listed(served)?))))
+        .min_by_key(|(served, _)| !served.tokenizer.has_chat_template())
+        .ok_or_else(|| Problem::NotServed(first.model.name.clone()))?;
+    let context = listed.max_model_len.unwrap_or(served.model.context_tokens.into());
+    let chat = served.tokenizer.has_chat_template();
+    for endpoint in Endpoint::ALL.into_iter().filter(|&endpoint| chat || endpoint != Endpoint::Chat) {
+        prove_endpoint(&probe, served, endpoint, context.saturating_sub(CONTEXT_MARGIN_TOKENS)).await?;
+    }
+    Ok(Proven { address: probe.address, chat })
+}
+
+async fn prove_endpoint(
+    probe: &Probe,
+    served: &Served,
+    endpoint: Endpoint,
+    room: u64,
+) -> Result<(), Problem> {
+    for tokens in PROMPT_TOKENS {
+        let request = fresh_request(endpoint, &served.tokenizer, tokens.min(room))?;
+        let cached_tokens = |salt: &Salt| {
+            let mut body = Vec::new();
+            let stamp = Stamp { model: &served.model.name, max_tokens: 1, salt, priority: PRIORITY };
+            request.write_upstream(&stamp, &mut body);
+            async move {
+                let reply: Reply = probe.post(endpoint.path(), body).await?;
+                Ok(reply.usage.prompt_tokens_details.and_then(|details| details.cached_tokens))
+            }
+        };
+        match trial(endpoint, cached_tokens).await {
+            Err(Problem::NoHit(_)) => {}
+            verdict => return verdict,
+        }
+    }
+    Err(Problem::NoHit(endpoint))
+}
+
+/// Sends one prompt under salts A, B, A and C. Only the repeat may hit.
+///
+/// Without C, a shared cache would pass if it lost the prompt between A and B, and so would two shared
+/// caches behind one address that take turns.
+async fn trial<F>(endpoint: Endpoint, mut cached_tokens: impl FnMut(&Salt) -> F) -> Result<(), Problem>
+where
+    F: Future<Output = Result<Option<u64>, Problem>>,
+{
+    let [a, b, c] = std::array::from_fn(|_| Salt::random());
+    for (salt, is_repeat) in [(&a, false), (&b, false), (&a, true), (&c, false)] {
+        match (cached_tokens(salt).await?, is_repeat) {
+            (None | Some(0), false) | (Some(1..), true) => {}
+            (Some(1..), false) => return Err(Problem::SharedCache(endpoint)),
+            (Some(0), true) => return Err(Problem::NoHit(endpoint)),
+            (None, true) => return Err(Problem::NoDetails(endpoint)),
+        }
+    }
+    Ok(())
+}
+
+/// A prompt that no engine has seen, of at most `most_tokens`, parsed as a tenant's request is.
+fn fresh_request(endpoint: Endpoint, tokenizer: &Tokenizer, most_tokens: u64) -> Result<Request, Problem> {
+    let (mut rng, mut words) = (rand::rng(), most_tokens);
+    while words > 0 {
+        let text = (0..words).filter_map(|_| WORDS.choose(&mut rng).copied()).collect::<Vec<_>>().join(" ");
+        let body = match endpoint {
+            Endpoint::Chat => json!({"model": "proof", "messages": [{"role": "user", "content": text}]}),
+            Endpoint::Completions => json!({"model": "proof", "prompt": text}),
+        };
+        let Ok(request) = Request::parse(endpoint, Bytes::from(body.to_string())) else { break };
+        let Ok(size) = request.count(tokenizer) else { break };
+        if size.total <= most_tokens {
+            return Ok(request);
+        }
+        words = words * most_tokens / size.total;
+    }
+    Err(Problem::NoPrompt(endpoint))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{collections::HashSet, future::ready};
+
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    /// The verdict on an engine that caches under `key(salt, number of the request)`.
+    fn verdict(key: impl Fn(&str, usize) -> String) -> Result<(), Problem> {
+        let (mut cache, mut number) = (HashSet::new(), 0);
+        let engine = |salt: &Salt| {
+            number += 1;
+            ready(Ok(Some(if cache.insert(key(salt.expose(), number)) { 0 } else { 288 })))
+        };
+        trial(Endpoint::Chat, engine).now_or_never().unwrap()
+    }
+
+    #[test]
+    fn only_a_cache_that_is_keyed_by_salt_passes() {
+        let shared = Err(Problem::SharedCache(Endpoint::Chat));
+        assert_eq!(verdict(|salt, _| salt.to_owned()), Ok(()));
+        assert_eq!(verdict(|_, _| String::new()), shared);
+        assert_eq!(verdict(|_, number| format!("replica {}", number % 2)), shared);
+        assert_eq!(verdict(|_, number| format!("restarted: {}", number > 1)), shared);
+        assert_eq!(verdict(|_, number| number.to_string()), Err(Problem::NoHit(Endpoint::Chat)));
+    }
+
+    #[test]
+    fn a_prompt_is_fresh_and_nearly_fills_its_room() {
+        let (tokenizer, salt) = (Tokenizer::simulated(), Salt::random());
+        for endpoint in Endpoint::ALL {
+            let [first, second] = std::array::from_fn(|_| {
+                let (request, mut body) = (fresh_request(endpoint, &tokenizer, 320).unwrap(), Vec::new());
+                assert!((280..=320).contains(&request.count(&tokenizer).unwrap().total));
+                request.write_upstream(
+                    &Stamp { model: "m", max_tokens: 1, salt: &salt, priority: 0 },
+                    &mut body,
+                );
+                body
+            });
+            assert_ne!(first, second);
+        }
+        assert_eq!(
+            fresh_request(Endpoint::Chat, &tokenizer, 1).err(),
+            Some(Problem::NoPrompt(Endpoint::Chat))
+        );
+    }
+}

@@ -1,0 +1,103 @@
+//! `POST /v1/chat/completions` and `/v1/completions`: admit, route, relay.
+
+use std::{panic::AssertUnwindSafe, time::Instant};
+
+use futures_util::FutureExt;
+use pingora_core::{apps::ReusedHttpStream, protocols::http::ServerSession};
+use saltgate_core::{catalog::Endpoint, ids::RequestId, usage::Outcome};
+
+use super::{Handler, body, client_tag, headers::headers};
+use crate::{
+    admission::{Admitted, Caller},
+    refusal::Refusal,
+    relay::Job,
+    request::{Request, Stamp},
+};
+
+/// A larger body is parsed on another thread, so that the worker's open streams do not stall behind it.
+const INLINE_BODY_BYTES: usize = 256 << 10;
+
+impl Handler {
+    pub(super) async fn infer(
+        &self,
+        mut session: ServerSession,
+        endpoint: Endpoint,
+        caller: Caller,
+    ) -> Option<ReusedHttpStream> {
+        let (began, _open, mut request_id) = (Instant::now(), self.counters.open_request(), None);
+        let admitting = AssertUnwindSafe(self.admit(&mut session, endpoint, &caller, &mut request_id));
+        let Admitted { meter, request, served, max_tokens, lowered } = match admitting.catch_unwind().await {
+            Ok(Ok(admitted)) => admitted,
+            Ok(Err(refusal)) => return self.refuse(session, &refusal, None, Some(&caller)).await,
+            Err(_) => {
+                self.counters.panicked();
+                return self.refuse(session, &Refusal::Internal, request_id, Some(&caller)).await;
+            }
+        };
+        let (request_id, tag, model) = (meter.request_id(), client_tag(&session), &served.model);
+        let limits = self.services.gate.rate_limits(&caller);
+        let job = Job {
+            meter: Box::new(meter),
+            request,
+            stamp: Stamp { model: &model.name, max_tokens, salt: caller.salt(), priority: caller.priority() },
+            headers: headers(request_id, Some(limits), lowered.then_some(max_tokens)),
+        };
+        let engines = self.services.engines.route(&model.pool, endpoint, caller.affinity());
+        let (reuse, status, outcome) =
+            match AssertUnwindSafe(self.relay.serve(session, job, engines)).catch_unwind().await {
+                Ok(served) => (served.reuse, served.status, served.outcome),
+                Err(_) => {
+                    self.counters.panicked();
+                    (None, 500, Outcome::Interrupted)
+                }
+            };
+        let took = began.elapsed();
+        self.counters.ended(endpoint, outcome, took);
+        tracing::debug!(
+            %request_id,
+            client_request_id = tag,
+            model = &*model.name,
+            endpoint = endpoint.as_str(),
+            status,
+            outcome = outcome.as_str(),
+            ?took,
+            "served"
+        );
+        reuse
+    }
+
+    /// Sets `request_id` as soon as there is a usage record that a panic's reply should name.
+    async fn admit(
+        &self,
+        session: &mut ServerSession,
+        endpoint: Endpoint,
+        caller: &Caller,
+        request_id: &mut Option<RequestId>,
+    ) -> Result<Admitted, Refusal> {
+        let (services, _arriving) = (&*self.services, self.counters.arriving_request());
+        if services.is_stopping() {
+            return Err(Refusal::ShuttingDown);
+        }
+        let body = body::read(session, services.body_limit_bytes, services.body_timeout).await?;
+        let request = if body.len() <= INLINE_BODY_BYTES {
+            Request::parse(endpoint, body)?
+        } else {
+            let parsed = tokio::task::spawn_blocking(move || Request::parse(endpoint, body)).await;
+            parsed.map_err(|_| Refusal::Internal).inspect_err(|_| self.counters.panicked())??
+        };
+        let engines = &*services.engines;
+        let admitted =
+            services.gate.admit(caller, request, |model| engines.can_serve(&model.pool, endpoint)).await?;
+        *request_id = Some(admitted.meter.request_id());
+        #[cfg(debug_assertions)]
+        if session.get_header("x-saltgate-debug-panic").is_some() {
+            // As bad as a panic can be: its message quotes the prompt and the salt.
+            let (mut upstream, salt) = (Vec::new(), caller.salt());
+            admitted
+                .request
+                .write_upstream(&Stamp { model: "", max_tokens: 1, salt, priority: 0 }, &mut upstream);
+            panic!("{}", String::from_utf8_lossy(&upstream));
+        }
+        Ok(admitted)
+    }
+}

@@ -1,0 +1,72 @@
+//! What every worker reads, and whether it adds up to a proxy that would serve a request.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use serde_json::json;
+
+use crate::{Config, admission::Gate, engines::Engines, ledger::Mode, refusal::Refusal};
+
+pub const HEALTH: &str = r#"{"status":"ok"}"#;
+
+pub struct Services {
+    pub gate: Gate,
+    pub engines: Arc<Engines>,
+    pub(super) body_limit_bytes: usize,
+    pub(super) body_timeout: Duration,
+    stopping: AtomicBool,
+}
+
+pub const MODES: [(Mode, &str); 4] = [
+    (Mode::Starting, "starting"),
+    (Mode::Connected, "connected"),
+    (Mode::Degraded, "degraded"),
+    (Mode::Expired, "expired"),
+];
+
+impl Services {
+    pub fn new(config: &Config, engines: Arc<Engines>, gate: Gate) -> Self {
+        Self {
+            gate,
+            engines,
+            body_limit_bytes: config.body_limit_bytes,
+            body_timeout: Duration::from_millis(config.body_timeout_ms),
+            stopping: false.into(),
+        }
+    }
+
+    pub fn begin_stopping(&self) {
+        self.stopping.store(true, Relaxed);
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.stopping.load(Relaxed)
+    }
+
+    /// The status and body of `/ready`, which takes no key and so names no model or engine.
+    ///
+    /// A degraded proxy is ready: in an outage of control every proxy is degraded, and they still serve.
+    pub fn readiness(&self) -> (u16, String) {
+        let status = self.gate.status();
+        let cause = if self.is_stopping() {
+            Some(Refusal::ShuttingDown)
+        } else if matches!(status.mode, Mode::Starting | Mode::Expired) {
+            Some(Refusal::ControlUnavailable)
+        } else if status.spool_full {
+            Some(Refusal::SpoolFull)
+        } else if !self.engines.can_serve_any_model() {
+            Some(Refusal::NoEngine)
+        } else {
+            None
+        };
+        let mode = MODES.iter().find(|(mode, _)| *mode == status.mode).map_or("", |(_, name)| name);
+        let body =
+            json!({"ready": cause.is_none(), "mode": mode, "cause": cause.as_ref().map(Refusal::code)});
+        (if cause.is_none() { 200 } else { 503 }, body.to_string())
+    }
+}
