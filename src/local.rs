@@ -1,14 +1,14 @@
 //! The directory of a local `saltgate up`, and how other commands find the stack that runs in it.
 
 use std::fs::{self, File, TryLockError};
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
 use saltgate_control::cluster::{Cluster, Running};
 use serde::{Deserialize, Serialize};
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, PersistError};
 
 pub const DEFAULT_DIR: &str = ".saltgate";
 pub const STACK_FILE: &str = "stack.json";
@@ -48,6 +48,8 @@ pub struct ControlEntry {
     pub pid: u32,
     pub token: String,
     pub metrics_url: String,
+    /// The `host:port` that proxies connect to.
+    pub sync_address: String,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -88,15 +90,32 @@ impl StackFile {
 
 /// Writes a line to a file that only its owner can read. A reader sees the old file or the new one.
 pub fn replace_private(path: &Path, line: &str) -> anyhow::Result<()> {
-    let write = || -> anyhow::Result<()> {
-        let dir = std::path::absolute(path)?.with_file_name("");
-        let mut draft = NamedTempFile::new_in(&dir)?;
-        writeln!(draft, "{line}")?;
-        draft.as_file().sync_all()?;
-        draft.persist(path)?;
-        Ok(File::open(dir)?.sync_all()?)
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
+    write_private(path, line, |draft| draft.persist(path)).with_context(|| cannot_write(path))
+}
+
+/// The same, but a file that exists is kept. Says whether it wrote.
+pub fn create_private(path: &Path, line: &str) -> anyhow::Result<bool> {
+    match write_private(path, line, |draft| draft.persist_noclobber(path)) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+        written => written.map(|()| true).with_context(|| cannot_write(path)),
+    }
+}
+
+fn write_private(
+    path: &Path,
+    line: &str,
+    persist: impl FnOnce(NamedTempFile) -> Result<File, PersistError>,
+) -> io::Result<()> {
+    let dir = std::path::absolute(path)?.with_file_name("");
+    let mut draft = NamedTempFile::new_in(&dir)?;
+    writeln!(draft, "{line}")?;
+    draft.as_file().sync_all()?;
+    persist(draft)?;
+    File::open(dir)?.sync_all()
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", path.display())
 }
 
 /// Sole use of a directory, until this is dropped or the process ends.

@@ -1,6 +1,7 @@
 //! The `saltgate` binary. `main` is synchronous: each command builds the runtime that it needs.
 
 mod commands;
+mod config;
 mod local;
 mod logging;
 
@@ -31,7 +32,9 @@ fn main() -> ExitCode {
 
 fn prepare_process() -> anyhow::Result<()> {
     logging::start()?;
-    rustls::crypto::ring::default_provider().install_default().expect("nothing has run before this");
+    #[expect(deprecated, reason = "Pingora brings ring, and rustls must have only one provider")]
+    let provider = rustls::crypto::ring::default_provider();
+    provider.install_default().expect("nothing has run before this");
     // A stream takes two sockets, so the usual soft limit of 1,024 files is reached at 500 streams.
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files).context("cannot raise the limit on open files")

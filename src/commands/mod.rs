@@ -1,17 +1,37 @@
 //! One module for each command.
 
+mod control;
+mod init;
+mod loadgen;
+mod proxy;
 mod sim;
+mod up;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Run a whole gateway on this machine: Postgres, control, proxies and, unless given one, a simulated engine
+    Up(up::Args),
+    /// Write the secrets of a deployment, and a configuration file that names them
+    Init(init::Args),
+    /// Run a proxy, which admits, routes, relays and meters requests
+    Proxy(proxy::Args),
+    /// Run a control daemon, which owns Postgres and serves the admin API
+    Control(control::Args),
     /// Run a simulated vLLM, which needs no GPU and runs no model
     Sim(sim::Args),
+    /// Send traffic to a gateway or an engine, and report latency and throughput
+    Loadgen(loadgen::Args),
 }
 
 impl Command {
     pub fn run(self) -> anyhow::Result<()> {
         match self {
+            Self::Up(args) => up::run(args),
+            Self::Init(args) => init::run(args),
+            Self::Proxy(args) => proxy::run(args),
+            Self::Control(args) => control::run(args),
             Self::Sim(args) => sim::run(args),
+            Self::Loadgen(args) => loadgen::run(args),
         }
     }
 }

@@ -1,0 +1,73 @@
+//! What `up` prints once a request would be served.
+
+use std::io::Write;
+use std::path::Path;
+
+use saltgate_admin::TenantStatus;
+use saltgate_core::catalog::Endpoint;
+use serde_json::json;
+
+use super::layout::Layout;
+use super::provision::Provided;
+use crate::local::DEFAULT_DIR;
+
+/// `served` is the index of the model for the curl line.
+pub fn print(dir: &Path, layout: &Layout, provided: &Provided, served: usize) {
+    let Provided { models, tenant, key } = provided;
+    let mut rows: Vec<_> =
+        (0..layout.proxies.len()).map(|index| ("API", layout.proxy_url(index) + "/v1")).collect();
+    rows.push(("Admin", format!("{}/admin/v1", layout.admin_url())));
+    for model in models {
+        let prices = model.prices.map_or(String::new(), |prices| {
+            format!(
+                " at {} in, {} out, {} cached, per million tokens",
+                prices.input, prices.output, prices.cached
+            )
+        });
+        rows.push(("Model", format!("{}{prices}", model.offer.name)));
+        if model.offer.source == saltgate_tokens::SIMULATED {
+            rows.push(("Engine", "a SIMULATOR: it runs no model. For vLLM, pass --engine URL".to_owned()));
+        } else {
+            rows.push(("Engine", model.offer.engines.join(", ")));
+        }
+    }
+    let status = if tenant.status == TenantStatus::Active { "" } else { " (suspended)" };
+    rows.push(("Tenant", format!("{}{status}, with a balance of {}", tenant.id, tenant.balance)));
+    rows.push(("Key", key.clone()));
+    let rows: String = rows.iter().map(|(label, text)| format!("  {label:7} {text}\n")).collect();
+
+    let offer = &models[served].offer;
+    let (endpoint, body) = if offer.has_chat {
+        (
+            Endpoint::Chat,
+            json!({"model": offer.name, "messages": [{"role": "user", "content": "Hello"}], "max_tokens": 64}),
+        )
+    } else {
+        (Endpoint::Completions, json!({"model": offer.name, "prompt": "Hello", "max_tokens": 64}))
+    };
+    let url = quote(&format!("{}{}", layout.proxy_url(0), endpoint.path()));
+    let headers = format!("-H 'Authorization: Bearer {key}' -H 'Content-Type: application/json'");
+    let program = quote(&std::env::args_os().next().unwrap_or_default().to_string_lossy());
+    let place = if dir == Path::new(DEFAULT_DIR) {
+        String::new()
+    } else {
+        format!(" --dir {}", quote(&dir.to_string_lossy()))
+    };
+    // Nobody may be reading, and that is no reason to stop serving.
+    let _ = writeln!(
+        std::io::stdout(),
+        "\nsaltgate is up. Ctrl-C stops it.\n\n{rows}\nSend a request:\n\ncurl {url} {headers} -d {}\n\n\
+         See what it cost:\n\n{program} usage --tenant {}{place}\n",
+        quote(&body.to_string()),
+        tenant.id,
+    );
+}
+
+/// One word for a POSIX shell.
+fn quote(text: &str) -> String {
+    if text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/:._-".contains(&byte)) {
+        text.to_owned()
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
+    }
+}

@@ -1,0 +1,117 @@
+//! Learns from each engine which models it serves.
+
+use std::io::Read;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use reqwest::StatusCode;
+use reqwest::blocking::Client;
+use serde::Deserialize;
+use serde_json::json;
+use url::Url;
+
+const ANSWER_LIMIT: Duration = Duration::from_secs(10);
+const MAX_LISTING_BYTES: u64 = 4 << 20;
+
+/// A model, and the engines that serve it.
+pub struct Offer {
+    pub name: String,
+    /// The hub name or folder that the engine loaded it from.
+    pub source: String,
+    /// The least among its engines.
+    pub context_tokens: u32,
+    pub has_chat: bool,
+    pub engines: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct Listing {
+    data: Vec<Card>,
+}
+
+#[derive(Deserialize)]
+struct Card {
+    id: String,
+    root: Option<String>,
+    /// Set on a LoRA adapter.
+    parent: Option<String>,
+    max_model_len: Option<u32>,
+}
+
+/// The `http://host:port` of an engine, with or without `/v1`.
+pub fn engine_url(text: &str) -> Result<String, &'static str> {
+    let is_bare = |url: &Url| {
+        let extras = url.username().len() + url.password().or(url.query()).map_or(0, str::len);
+        url.scheme() == "http" && extras == 0 && matches!(url.path().trim_end_matches('/'), "" | "/v1")
+    };
+    let url = Url::parse(text).ok().filter(is_bare).ok_or("an engine's URL is http://host:port")?;
+    Ok(format!("http://{}:{}", url.host_str().unwrap_or_default(), url.port().unwrap_or(80)))
+}
+
+pub fn discover(engines: &[String]) -> anyhow::Result<Vec<Offer>> {
+    let http = Client::builder().no_proxy().tls_certs_only([]).timeout(ANSWER_LIMIT).build()?;
+    let mut offers: Vec<Offer> = Vec::new();
+    for url in engines {
+        let cards = list(&http, url).with_context(|| format!("cannot learn which models {url} serves"))?;
+        for Card { id: name, root, max_model_len, .. } in cards {
+            let context_tokens = max_model_len
+                .with_context(|| format!("{url} gives no max_model_len for {name}, as vLLM does"))?;
+            match offers.iter_mut().find(|offer| offer.name == name) {
+                Some(offer) if offer.engines.contains(url) => {}
+                Some(offer) => {
+                    offer.context_tokens = offer.context_tokens.min(context_tokens);
+                    offer.engines.push(url.clone());
+                }
+                None => offers.push(Offer {
+                    source: root.unwrap_or_else(|| name.clone()),
+                    context_tokens,
+                    has_chat: has_chat(&http, url, &name),
+                    engines: vec![url.clone()],
+                    name,
+                }),
+            }
+        }
+    }
+    Ok(offers)
+}
+
+fn list(http: &Client, url: &str) -> anyhow::Result<Vec<Card>> {
+    let reply = http.get(format!("{url}/v1/models")).send().map_err(|error| {
+        anyhow::anyhow!(
+            "{}; is vLLM running there, and done loading?",
+            anyhow::Error::from(error).root_cause()
+        )
+    })?;
+    ensure!(reply.status() != StatusCode::UNAUTHORIZED, "it demands a key; start vLLM without --api-key");
+    ensure!(reply.status().is_success(), "GET /v1/models answered {}", reply.status());
+    let listing: Listing =
+        serde_json::from_reader(reply.take(MAX_LISTING_BYTES)).context("its /v1/models is not vLLM's")?;
+    let cards: Vec<_> = listing.data.into_iter().filter(|card| card.parent.is_none()).collect();
+    ensure!(!cards.is_empty(), "it lists none");
+    Ok(cards)
+}
+
+/// vLLM refuses messages for a model with no chat template.
+fn has_chat(http: &Client, url: &str, model: &str) -> bool {
+    let body = json!({"model": model, "messages": [{"role": "user", "content": "Hello"}]});
+    let reply = http.post(format!("{url}/tokenize")).json(&body).send();
+    !reply.is_ok_and(|reply| reply.status() == StatusCode::BAD_REQUEST)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_engine_has_one_spelling() {
+        for text in ["http://GPU-1:8000", "http://gpu-1:8000/", "http://gpu-1:8000/v1/"] {
+            assert_eq!(engine_url(text).unwrap(), "http://gpu-1:8000");
+        }
+        assert_eq!(engine_url("http://[::1]").unwrap(), "http://[::1]:80");
+        for text in
+            ["gpu-1:8000", "cpu", "https://gpu-1", "http://gpu-1/v2", "http://a:b@gpu-1", "http://gpu-1?x"]
+        {
+            assert!(engine_url(text).is_err(), "{text}");
+        }
+    }
+}

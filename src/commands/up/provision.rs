@@ -1,0 +1,274 @@
+//! Registers the engines and their models, and a funded tenant with a key. What exists is kept.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail, ensure};
+use saltgate_admin::{
+    Client, Error, Model, ModelChange, NewCredit, NewKey, NewModel, NewPool, NewPrices, NewTenant, Prices,
+    TenantStatus,
+};
+use saltgate_core::money::{self, Money};
+use serde::{Deserialize, Serialize};
+
+use super::discovery::Offer;
+use crate::local;
+
+const DEFAULT_PRICES: &str = "0.2,0.6,0.02";
+const TENANT: &str = "demo";
+/// The tier with the highest limits, so that a first load test measures the gateway and not its refusals.
+const TIER: &str = "dedicated";
+const CREDIT: Money = Money::from_units(1000);
+const MEMORY_FILE: &str = "up.json";
+const MEMORY_FORMAT: u32 = 1;
+const MAX_POOL_STEM_BYTES: usize = 48;
+
+pub struct Order {
+    pub admin: Client,
+    pub dir: PathBuf,
+    pub offers: Vec<Offer>,
+    /// Whether the engine is `up`'s own simulator.
+    pub simulated: bool,
+    pub tokenizer: Option<String>,
+    pub prices: Option<Prices>,
+}
+
+pub struct Provided {
+    pub models: Vec<Registered>,
+    pub tenant: saltgate_admin::Tenant,
+    pub key: String,
+}
+
+pub struct Registered {
+    pub offer: Offer,
+    pub pool: String,
+    pub prices: Option<Prices>,
+}
+
+/// What earlier runs made, to tell it from what an operator has added since.
+#[derive(Serialize, Deserialize)]
+struct Memory {
+    format: u32,
+    /// Pool and URL.
+    engines: Vec<(String, String)>,
+    simulated_model: Option<String>,
+    /// Id and secret.
+    key: Option<(String, String)>,
+}
+
+pub fn parse_prices(text: &str) -> anyhow::Result<Prices> {
+    let [input, output, cached] = text.split(',').collect::<Vec<_>>()[..] else {
+        bail!("there must be three prices, such as {DEFAULT_PRICES}");
+    };
+    let money::Prices { input, output, cached } =
+        money::Prices::new(input.trim().parse()?, output.trim().parse()?, cached.trim().parse()?)?;
+    Ok(Prices { input, output, cached })
+}
+
+impl Order {
+    pub fn fill(mut self) -> anyhow::Result<Provided> {
+        let mut memory = Memory::read(&self.dir)?;
+        let mut models = Vec::new();
+        for offer in std::mem::take(&mut self.offers) {
+            let model = self
+                .register(&offer, &mut memory)
+                .with_context(|| format!("cannot add the model {}", offer.name))?;
+            models.push(Registered { offer, prices: current_prices(&model), pool: model.pool });
+        }
+        self.retire(&models, &mut memory)?;
+        let (tenant, key) = self.tenant_and_key(&mut memory).context("cannot make the first tenant")?;
+        memory.write(&self.dir)?;
+        Ok(Provided { models, tenant, key })
+    }
+
+    fn register(&self, offer: &Offer, memory: &mut Memory) -> anyhow::Result<Model> {
+        let model = match found(self.admin.model(&offer.name))? {
+            Some(model) => self.update(offer, model)?,
+            None => self.create(offer)?,
+        };
+        // Noted first, so that no engine of a run that is cut short stays for ever.
+        memory.engines.extend(offer.engines.iter().map(|url| (model.pool.clone(), url.clone())));
+        if self.simulated {
+            memory.simulated_model = Some(offer.name.clone());
+        }
+        memory.write(&self.dir)?;
+        for url in &offer.engines {
+            self.admin.add_engine(&model.pool, url)?;
+        }
+        Ok(model)
+    }
+
+    fn create(&self, offer: &Offer) -> anyhow::Result<Model> {
+        let taken: Vec<_> = self.admin.models()?.into_iter().map(|model| model.pool).collect();
+        let pool = pool_name(&offer.name, &taken);
+        if found(self.admin.pool(&pool))?.is_none() {
+            self.admin.create_pool(&NewPool { id: pool.clone(), engines: Vec::new() })?;
+        }
+        let new = NewModel {
+            name: offer.name.clone(),
+            pool,
+            tokenizer: absolute_if_folder(self.tokenizer.as_ref().unwrap_or(&offer.source)),
+            context_tokens: offer.context_tokens,
+            prices: starting_now(self.prices.map_or_else(|| parse_prices(DEFAULT_PRICES), Ok)?),
+            ..NewModel::default()
+        };
+        match self.admin.create_model(&new) {
+            Err(error) if self.tokenizer.is_none() && error.to_string().contains("tokenizer") => {
+                bail!("{error}. Name the model's hub name or folder with --tokenizer")
+            }
+            created => Ok(created?.value),
+        }
+    }
+
+    fn update(&self, offer: &Offer, mut model: Model) -> anyhow::Result<Model> {
+        let tokenizer =
+            self.tokenizer.as_deref().map(absolute_if_folder).filter(|source| *source != model.tokenizer);
+        let context_tokens = Some(offer.context_tokens).filter(|&tokens| tokens != model.context_tokens);
+        if tokenizer.is_some() || context_tokens.is_some() {
+            let change = ModelChange { tokenizer, context_tokens, ..ModelChange::default() };
+            model = self.admin.change_model(&model.name, &change)?.value;
+        }
+        if let Some(prices) = self.prices.filter(|&prices| Some(prices) != current_prices(&model)) {
+            model = self.admin.set_prices(&model.name, &starting_now(prices))?.value;
+        }
+        Ok(model)
+    }
+
+    /// Takes out the engines that only earlier runs named, and the simulator's model once nothing serves it.
+    fn retire(&self, models: &[Registered], memory: &mut Memory) -> anyhow::Result<()> {
+        let engines = |model: &Registered| -> Vec<_> {
+            model.offer.engines.iter().map(|url| (model.pool.clone(), url.clone())).collect()
+        };
+        let named: Vec<_> = models.iter().flat_map(engines).collect();
+        for (pool, url) in memory.engines.iter().filter(|engine| !named.contains(engine)) {
+            found(self.admin.remove_engine(pool, url))?;
+        }
+        memory.engines = named;
+        if let Some(name) = memory.simulated_model.take_if(|_| !self.simulated)
+            && let Some(model) = found(self.admin.model(&name))?
+            && self.admin.pool(&model.pool)?.engines.is_empty()
+        {
+            self.admin.delete_model(&name)?;
+        }
+        Ok(())
+    }
+
+    fn tenant_and_key(&self, memory: &mut Memory) -> anyhow::Result<(saltgate_admin::Tenant, String)> {
+        if let Some((id, secret)) = &memory.key
+            && let Some(key) = found(self.admin.key(id))?
+            && key.revoked_at.is_none()
+            && key.expires_at.is_none_or(|expiry| expiry > jiff::Timestamp::now())
+        {
+            return Ok((self.admin.tenant(&key.tenant)?, secret.clone()));
+        }
+        let tenant = self.open_tenant()?;
+        let reason = Some("made by saltgate up".to_owned());
+        self.admin.credit(
+            &tenant,
+            &NewCredit { id: "first-credit".to_owned(), amount: CREDIT, reason: reason.clone() },
+        )?;
+        let issued = self.admin.create_key(&tenant, &NewKey { name: reason, ..NewKey::default() })?.value;
+        memory.key = Some((issued.info.id, issued.key.0.clone()));
+        Ok((self.admin.tenant(&tenant)?, issued.key.0))
+    }
+
+    /// The id of a closed tenant is never used again.
+    fn open_tenant(&self) -> anyhow::Result<String> {
+        let mut number = 1;
+        loop {
+            let id = numbered(TENANT, number);
+            match found(self.admin.tenant(&id))?.map(|tenant| tenant.status) {
+                Some(TenantStatus::Closing | TenantStatus::Closed) => number += 1,
+                Some(_) => return Ok(id),
+                None => {
+                    let new = NewTenant { id, tier: Some(TIER.to_owned()), ..NewTenant::default() };
+                    return Ok(self.admin.create_tenant(&new)?.value.id);
+                }
+            }
+        }
+    }
+}
+
+impl Memory {
+    fn read(dir: &Path) -> anyhow::Result<Self> {
+        let path = dir.join(MEMORY_FILE);
+        if !path.exists() {
+            return Ok(Self { format: MEMORY_FORMAT, engines: Vec::new(), simulated_model: None, key: None });
+        }
+        let read = || anyhow::Ok(serde_json::from_slice::<Self>(&fs::read(&path)?)?);
+        let memory = read().with_context(|| format!("cannot read {}", path.display()))?;
+        ensure!(memory.format == MEMORY_FORMAT, "{} is from a newer version of saltgate", path.display());
+        Ok(memory)
+    }
+
+    fn write(&self, dir: &Path) -> anyhow::Result<()> {
+        local::replace_private(&dir.join(MEMORY_FILE), &serde_json::to_string_pretty(self)?)
+    }
+}
+
+fn found<T>(reply: Result<T, Error>) -> Result<Option<T>, Error> {
+    match reply {
+        Err(error) if error.status() == Some(404) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// The first price is dated by the database's clock, which may be a little ahead of this one.
+fn current_prices(model: &Model) -> Option<Prices> {
+    let now = jiff::Timestamp::now() + jiff::SignedDuration::from_secs(1);
+    model.prices.iter().rfind(|dated| dated.effective_at <= now).map(|dated| dated.prices)
+}
+
+fn starting_now(Prices { input, output, cached }: Prices) -> NewPrices {
+    NewPrices { input, output, cached: Some(cached), effective_at: None }
+}
+
+/// The source is stored, and must mean the same from any working directory.
+fn absolute_if_folder(source: &str) -> String {
+    let folder = fs::canonicalize(source).ok().filter(|path| path.is_dir());
+    folder.map_or_else(|| source.to_owned(), |path| path.display().to_string())
+}
+
+/// The last part of the model's name, in the characters that an id may have.
+fn pool_name(model: &str, taken: &[String]) -> String {
+    let words = model.trim_end_matches('/').rsplit('/').next().unwrap_or(model);
+    let words = words.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    let mut stem = words.collect::<Vec<_>>().join("-").to_lowercase();
+    stem.truncate(MAX_POOL_STEM_BYTES);
+    let names = (1..).map(|number| numbered(if stem.is_empty() { "pool" } else { &stem }, number));
+    names.take(taken.len() + 1).find(|name| !taken.contains(name)).unwrap_or_default()
+}
+
+fn numbered(stem: &str, number: u32) -> String {
+    if number == 1 { stem.to_owned() } else { format!("{stem}-{number}") }
+}
+
+#[cfg(test)]
+mod tests {
+    use saltgate_core::ids::PoolId;
+
+    use super::*;
+
+    #[test]
+    fn each_model_gets_a_pool_of_its_own_with_a_valid_name() {
+        let taken = ["qwen3-8b".to_owned(), "qwen3-8b-2".to_owned()];
+        for (model, pool) in [
+            ("HuggingFaceTB/SmolLM2-135M-Instruct", "smollm2-135m-instruct"),
+            ("/models/_Qwen3.8B/", "qwen3-8b-3"),
+            ("雪", "pool"),
+            (&"m".repeat(200), &"m".repeat(48)),
+        ] {
+            assert_eq!(pool_name(model, &taken).parse::<PoolId>().unwrap().as_str(), pool);
+        }
+    }
+
+    #[test]
+    fn prices_are_three_decimals_and_cached_is_at_most_input() {
+        let prices = parse_prices("10, 30.5,0.000001").unwrap();
+        let picos = [prices.input, prices.output, prices.cached].map(|price| price.picos_per_token());
+        assert_eq!(picos, [10_000_000, 30_500_000, 1]);
+        for text in ["1,2", "1,2,1,1", "1,2,3", "-1,2,0", "a,b,c", "0.0000001,1,0"] {
+            assert!(parse_prices(text).is_err(), "{text}");
+        }
+    }
+}
