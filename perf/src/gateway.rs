@@ -48,6 +48,7 @@ struct Control {
     url: String,
     pid: u32,
     token: String,
+    sync_address: String,
 }
 
 #[derive(Deserialize)]
@@ -63,10 +64,14 @@ impl Gateway {
         command.args(["up", "--listen", ANY_PORT, "--admin-listen", ANY_PORT, "--workers", "1"]);
         command.args(["--tokenizer", "builtin:simulated", "--price", billing::PRICES]);
         command.args(engines.iter().map(|engine| format!("--engine=http://{}", engine.address)));
-        command.arg("--dir").arg(dir.path()).env("SALTGATE_PROXY_RELAY_DRIVER", driver);
+        command.arg("--dir").arg(dir.path()).arg(format!("--set=proxy.relay.driver={driver}"));
         let mut up = Process::start("saltgate up", command)?;
         let stack = up.wait_for("the stack to be ready", || read_stack(dir.path()))?;
         let admin = Client::new(&stack.control.url, stack.control.token.as_str())?;
+        up.wait_for("every engine to be proven", || {
+            let mut engines = admin.pools()?.into_iter().flat_map(|pool| pool.engines);
+            Ok(engines.all(|engine| engine.proxies.iter().any(|view| view.ready)).then_some(()))
+        })?;
         Ok(Self { up, stack, admin, saltgate: saltgate.to_owned(), dir })
     }
 
@@ -113,20 +118,21 @@ impl Gateway {
             format!("listen={}", port.address()),
             format!("metrics_listen={ANY_PORT}"),
             format!("state_dir={}", state_dir.display()),
+            format!("control={}", self.stack.control.sync_address),
             "workers=1".to_owned(),
         ];
         command.args(settings.map(|setting| format!("--set={setting}")));
         Process::start("saltgate proxy", command)
     }
 
-    pub fn check_driver(&self, driver: &str, streams: u64) -> anyhow::Result<()> {
-        let http = reqwest::blocking::Client::builder().no_proxy().build()?;
+    /// Checks that the driver read these frames. Each stream's first few come before the hand-off.
+    pub fn check_driver(&self, driver: &str, frames: u64) -> anyhow::Result<()> {
+        let http = reqwest::blocking::Client::builder().no_proxy().tls_certs_only([]).build()?;
         let metrics = http.get(&self.proxy().metrics_url).send()?.error_for_status()?.text()?;
-        let series = format!("saltgate_proxy_driver{{driver=\"{driver}\"}} 1");
-        ensure!(
-            metrics.lines().any(|line| line == series) && streams > 0,
-            "the proxy did not run the {driver} driver"
-        );
+        let series = format!("saltgate_proxy_frames_total{{driver=\"{driver}\"}} ");
+        let read = metrics.lines().find_map(|line| line.strip_prefix(&series)?.parse::<u64>().ok());
+        let read = read.with_context(|| format!("the proxy's metrics have no {series}"))?;
+        ensure!(read >= frames / 10 * 9, "the {driver} driver read only {read} of {frames} frames");
         Ok(())
     }
 }

@@ -113,7 +113,7 @@ impl Bench<'_> {
         };
         let traffic = Traffic::default();
         let trial = target.measure(self.sizes, &traffic)?;
-        gateway.check_driver(driver, u64::try_from(self.sizes.streams)?)?;
+        gateway.check_driver(driver, self.sizes.streams as u64 * u64::from(self.sizes.frames))?;
         gateway.check_billed(traffic.served())?;
         Ok(trial)
     }
