@@ -8,22 +8,13 @@ use saltgate_core::{
 use serde::{Deserialize, Serialize};
 
 use super::books::Books;
+pub use crate::grants::Member;
 use crate::{
     db::{Error, Sql},
     grants::Funds,
     journal::{self, Origin},
     leadership::Term,
 };
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Member {
-    pub run: RunId,
-    pub proxy: ProxyId,
-    pub name: String,
-    pub master_fingerprint: String,
-    /// When its lease lapsed and its open requests were swept.
-    pub lapsed_at: Option<UnixMs>,
-}
 
 /// A checkpoint as stored. The tag is the format's version.
 #[derive(Serialize, Deserialize)]

@@ -111,7 +111,9 @@ impl Driver {
     fn carry_out(&mut self, action: Action) {
         match action {
             Action::Send(envelope) => {
-                drop(self.connection.as_ref().map(|to| to.outgoing.send(envelope).is_ok()))
+                if let Some(connection) = &self.connection {
+                    drop(connection.outgoing.send(envelope));
+                }
             }
             Action::Disconnect => self.connection = None,
             Action::Apply(update) => {

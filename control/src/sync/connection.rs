@@ -1,0 +1,153 @@
+//! Accepts proxies, checks who they are, and carries each session's messages.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use bytes::Bytes;
+use futures_util::{SinkExt, StreamExt};
+use saltgate_core::{
+    key::KeyHash,
+    sync::{Greeting, Hello, MAX_HELLO_BYTES, MAX_MESSAGE_BYTES, VERSION},
+};
+use serde::{Deserialize, Serialize};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    sync::{mpsc, oneshot, watch},
+    time::{sleep, timeout},
+};
+use tokio_util::codec::{Framed, LengthDelimitedCodec};
+
+use super::{
+    Hub, Settings,
+    driver::{Connection, Inbound, Outbound},
+};
+use crate::grants::Member;
+
+const HELLO_WITHIN: Duration = Duration::from_secs(3);
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+type Wire = Framed<TcpStream, LengthDelimitedCodec>;
+
+/// All that every version's hello has in common.
+#[derive(Deserialize)]
+struct Versioned {
+    version: u32,
+}
+
+/// Runs for the daemon's life. While there is no hub, proxies are told to look elsewhere.
+pub async fn serve(listener: TcpListener, settings: Settings, hub: watch::Receiver<Option<Hub>>) {
+    loop {
+        match listener.accept().await {
+            Ok((stream, address)) => {
+                let hub = hub.borrow().clone();
+                tokio::spawn(async move {
+                    if let Err(error) = converse(stream, settings.credential, hub).await {
+                        tracing::debug!(%address, "a sync connection ended: {error:#}");
+                    }
+                });
+            }
+            Err(error) => {
+                tracing::error!(%error, "no sync connection can be accepted");
+                sleep(ACCEPT_PAUSE).await;
+            }
+        }
+    }
+}
+
+async fn converse(stream: TcpStream, credential: KeyHash, hub: Option<Hub>) -> anyhow::Result<()> {
+    stream.set_nodelay(true)?;
+    let mut wire = LengthDelimitedCodec::builder().max_frame_length(MAX_HELLO_BYTES).new_framed(stream);
+    let hello = timeout(HELLO_WITHIN, wire.next()).await?.context("it sent no hello")??;
+    let (member, hub) = match (check(&hello, credential), hub) {
+        (Ok(member), Some(hub)) => (member, hub),
+        (Ok(_), None) => return turn_away(wire, Greeting::Standby).await,
+        (Err(reason), _) => return turn_away(wire, Greeting::Refused(reason)).await,
+    };
+    let ((outgoing, to_send), (mut open, _open)) = (mpsc::unbounded_channel(), oneshot::channel());
+    let name = member.name.clone();
+    let session = match hub.ask(|driver| driver.hello(member, Connection { outgoing, _open })).await {
+        Some(Ok(session)) => session,
+        Some(Err(reason)) => return turn_away(wire, Greeting::Refused(reason)).await,
+        None => return turn_away(wire, Greeting::Standby).await,
+    };
+    tracing::info!(proxy = name, "a proxy has connected");
+    wire.codec_mut().set_max_frame_length(MAX_MESSAGE_BYTES);
+    let result = tokio::select! {
+        result = carry(wire, to_send, &hub) => result,
+        () = open.closed() => Ok(()),
+    };
+    tracing::info!(proxy = name, "a proxy has disconnected");
+    drop(hub.inbox.send(Inbound::Closed(session)).await);
+    result
+}
+
+/// Parse errors are not passed on, since they may quote the credential.
+fn check(hello: &[u8], credential: KeyHash) -> Result<Member, String> {
+    let unreadable = |_| "this is saltgate's sync port, and that was no hello".to_owned();
+    let Versioned { version } = serde_json::from_slice(hello).map_err(unreadable)?;
+    if version != VERSION {
+        return Err(format!(
+            "it speaks version {version} of the sync protocol, and control speaks {VERSION}"
+        ));
+    }
+    let hello: Hello = serde_json::from_slice(hello).map_err(unreadable)?;
+    if KeyHash::of(&hello.credential) != credential {
+        return Err("its sync credential is not the one that control has".into());
+    }
+    let Hello { run, proxy, name, master_fingerprint, .. } = hello;
+    Ok(Member { run, proxy, name, master_fingerprint, lapsed_at: None })
+}
+
+async fn turn_away(mut wire: Wire, greeting: Greeting) -> anyhow::Result<()> {
+    Ok(wire.send(encode(&greeting)?).await?)
+}
+
+fn encode(message: &impl Serialize) -> serde_json::Result<Bytes> {
+    serde_json::to_vec(message).map(Bytes::from)
+}
+
+async fn carry(wire: Wire, mut to_send: mpsc::UnboundedReceiver<Outbound>, hub: &Hub) -> anyhow::Result<()> {
+    let (mut sink, mut stream) = wire.split();
+    let write = async {
+        while let Some(message) = to_send.recv().await {
+            sink.feed(encode(&message)?).await?;
+            if to_send.is_empty() {
+                sink.flush().await?;
+            }
+        }
+        anyhow::Ok(())
+    };
+    let read = async {
+        while let Some(frame) = stream.next().await {
+            let report = |error: &_| tracing::error!(%error, "a proxy sent a message that cannot be read");
+            let message = Inbound::Message(serde_json::from_slice(&frame?).inspect_err(report)?);
+            hub.inbox.send(message).await.ok().context("the term has ended")?;
+        }
+        anyhow::Ok(())
+    };
+    tokio::select! {
+        result = read => result,
+        result = write => result,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use uuid::Uuid;
+
+    use super::*;
+
+    #[test]
+    fn a_hello_needs_the_version_and_the_credential() {
+        let id = Uuid::nil();
+        let answer = |version: u32, credential: &str| {
+            let hello = json!({"version": version, "credential": credential, "master_fingerprint": "f",
+                               "proxy": id, "run": id, "name": "p"});
+            check(hello.to_string().as_bytes(), KeyHash::of("right")).map(|member| member.name)
+        };
+        assert_eq!(answer(VERSION, "right").as_deref(), Ok("p"));
+        assert!(answer(VERSION, "wrong").unwrap_err().contains("sync credential"));
+        assert!(answer(VERSION + 1, "right").unwrap_err().contains("version 2 of the sync protocol"));
+    }
+}

@@ -1,0 +1,138 @@
+//! Runs the grants machine: hands it messages and the time, and carries out what it asks for.
+
+use std::{collections::HashMap, time::Duration};
+
+use saltgate_core::sync::{Down, Envelope, Greeting, Session, Up};
+use serde::Serialize;
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::{Instant, sleep_until},
+};
+
+use crate::{
+    grants::{Action, Grants, Job, Member},
+    leadership::Term,
+};
+
+const EVENTS_PER_STEP: usize = 256;
+
+pub(super) type Call = Box<dyn FnOnce(&mut Driver) + Send>;
+
+pub(super) enum Inbound {
+    Message(Box<Envelope<Up>>),
+    Closed(Session),
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+pub(super) enum Outbound {
+    Greeting(Greeting),
+    Message(Envelope<Down>),
+}
+
+/// The driver's end of a session. Dropping it closes the connection at once.
+pub(super) struct Connection {
+    /// Grows for no longer than the lease of a proxy that has stopped reading.
+    pub outgoing: mpsc::UnboundedSender<Outbound>,
+    pub _open: oneshot::Receiver<()>,
+}
+
+struct Unconfirmed {
+    version: u64,
+    deadline: Instant,
+    reply: oneshot::Sender<Vec<String>>,
+}
+
+pub(super) struct Driver {
+    pub grants: Grants,
+    term: Term,
+    origin: Instant,
+    /// Bounded by what each proxy may have sent and unacknowledged.
+    jobs: mpsc::UnboundedSender<Job>,
+    connections: HashMap<Session, Connection>,
+    unconfirmed: Vec<Unconfirmed>,
+}
+
+impl Driver {
+    pub fn new(grants: Grants, term: Term, jobs: mpsc::UnboundedSender<Job>) -> Self {
+        Self {
+            grants,
+            term,
+            origin: Instant::now(),
+            jobs,
+            connections: HashMap::new(),
+            unconfirmed: Vec::new(),
+        }
+    }
+
+    pub async fn run(
+        mut self,
+        mut to_call: mpsc::UnboundedReceiver<Call>,
+        mut inbox: mpsc::Receiver<Inbound>,
+    ) {
+        let (mut calls, mut inbound, term) = (Vec::<Call>::new(), Vec::new(), self.term.clone());
+        let mut ended = std::pin::pin!(term.ended());
+        loop {
+            self.grants.set_time(self.origin.elapsed().as_millis() as u64, term.now());
+            calls.drain(..).for_each(|call| call(&mut self));
+            for event in inbound.drain(..) {
+                match event {
+                    Inbound::Message(envelope) => self.grants.receive(*envelope),
+                    Inbound::Closed(session) => self.grants.closed(session),
+                }
+            }
+            let (actions, next_ms) = self.grants.step();
+            // Checked after the renewals were read, so every lease starts within the term.
+            if !term.is_valid() {
+                return;
+            }
+            actions.into_iter().for_each(|action| self.carry_out(action));
+            self.answer_confirmations();
+            tokio::select! {
+                _ = inbox.recv_many(&mut inbound, EVENTS_PER_STEP) => {}
+                _ = to_call.recv_many(&mut calls, EVENTS_PER_STEP) => {}
+                () = sleep_until(self.origin + Duration::from_millis(next_ms)) => {}
+                () = &mut ended => return,
+            }
+        }
+    }
+
+    pub fn hello(&mut self, member: Member, connection: Connection) -> Result<Session, String> {
+        let session = self.grants.hello(member)?;
+        self.connections.insert(session, connection);
+        Ok(session)
+    }
+
+    pub fn confirm(&mut self, version: u64, deadline: Instant, reply: oneshot::Sender<Vec<String>>) {
+        self.unconfirmed.push(Unconfirmed { version, deadline, reply });
+    }
+
+    fn carry_out(&mut self, action: Action) {
+        let (session, message) = match action {
+            Action::Welcome(session) => (session, Outbound::Greeting(Greeting::Welcome(session))),
+            Action::Send(envelope) => (envelope.session, Outbound::Message(envelope)),
+            Action::Close(session) => return drop(self.connections.remove(&session)),
+            Action::Store(job) => return drop(self.jobs.send(job)),
+        };
+        if let Some(connection) = self.connections.get(&session) {
+            drop(connection.outgoing.send(message));
+        }
+    }
+
+    fn answer_confirmations(&mut self) {
+        let (grants, now) = (&self.grants, Instant::now());
+        let is_over = |waiter: &mut Unconfirmed| {
+            now >= waiter.deadline || grants.unconfirmed(waiter.version).is_empty()
+        };
+        for Unconfirmed { version, reply, .. } in self.unconfirmed.extract_if(.., is_over) {
+            drop(reply.send(grants.unconfirmed(version)));
+        }
+    }
+}
+
+/// A leader that grants nothing must make way, also after a panic.
+impl Drop for Driver {
+    fn drop(&mut self) {
+        self.term.resign();
+    }
+}

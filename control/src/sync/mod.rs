@@ -1,0 +1,117 @@
+//! The leader's end of the sync link: the tasks that run the grants machine for one term.
+
+mod connection;
+mod driver;
+mod writer;
+
+use std::time::Duration;
+
+use saltgate_core::{
+    catalog::Item,
+    ids::{ProxyId, TenantId},
+    key::KeyHash,
+    money::Money,
+};
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::Instant,
+};
+
+pub use self::connection::serve;
+use self::driver::{Call, Driver, Inbound};
+pub use crate::grants::{ProxyState, ProxyStatus};
+use crate::{
+    db,
+    grants::{Funds, Grants, Stored},
+    leadership::Term,
+    store::roster,
+};
+
+const CONFIRM_WITHIN: Duration = Duration::from_secs(2);
+const INBOX_MESSAGES: usize = 1024;
+
+#[derive(Clone, Copy)]
+pub struct Settings {
+    /// Of the secret that proxies show.
+    pub credential: KeyHash,
+    /// The most that one proxy may spend for one tenant while it cannot reach control.
+    pub grace: Money,
+}
+
+/// It ends with its term, and ends the term if it cannot write.
+#[derive(Clone)]
+pub struct Hub {
+    /// One for each admin request or handshake in progress, and the writer's results.
+    calls: mpsc::UnboundedSender<Call>,
+    inbox: mpsc::Sender<Inbound>,
+}
+
+pub struct Confirmation(oneshot::Receiver<Vec<String>>);
+
+impl Confirmation {
+    /// The proxies that may be serving without the change. Waits at most 2 s for there to be none.
+    pub async fn wait(self) -> Vec<String> {
+        self.0.await.unwrap_or_else(|_| vec!["every proxy, until there is a leader again".into()])
+    }
+}
+
+impl Hub {
+    pub async fn start(
+        term: Term,
+        settings: &Settings,
+        items: Vec<Item>,
+        funds: Vec<Funds>,
+    ) -> Result<Self, db::Error> {
+        let stored = Stored { items, funds, roster: roster::list(&term).await? };
+        let (epoch, grace, time) = (term.epoch(), settings.grace, term.now());
+        // Indexing 100,000 keys must not keep the term from being renewed.
+        let grants = tokio::task::spawn_blocking(move || Grants::new(epoch, grace, stored, 0, time));
+        let grants = grants.await.map_err(|_| db::Error::Deposed)?;
+
+        let ((calls, to_call), (inbox, inbound)) = (mpsc::unbounded_channel(), mpsc::channel(INBOX_MESSAGES));
+        let (hub, (jobs, to_store)) = (Self { calls, inbox }, mpsc::unbounded_channel());
+        tokio::spawn(writer::run(term.clone(), to_store, hub.clone()));
+        tokio::spawn(Driver::new(grants, term, jobs).run(to_call, inbound));
+        Ok(hub)
+    }
+
+    /// Sends proxies a committed change. Call it in the order of the commits.
+    pub fn publish(&self, items: Vec<Item>, funds: Vec<Funds>) -> Confirmation {
+        let ((reply, confirmed), deadline) = (oneshot::channel(), Instant::now() + CONFIRM_WITHIN);
+        self.tell(move |driver| {
+            let version = driver.grants.publish(items, funds);
+            driver.confirm(version, deadline, reply);
+        });
+        Confirmation(confirmed)
+    }
+
+    pub async fn proxies(&self) -> Vec<ProxyStatus> {
+        self.ask(|driver| driver.grants.proxies()).await.unwrap_or_default()
+    }
+
+    /// Stops waiting for a proxy whose lease has lapsed. Returns whether there was one.
+    pub async fn forget(&self, proxy: ProxyId) -> bool {
+        self.ask(move |driver| driver.grants.forget(proxy)).await.unwrap_or(false)
+    }
+
+    /// Whether nothing of the tenant's is open or unsettled on a proxy that holds a lease. Asking has
+    /// proxies report, so ask again after a no.
+    pub async fn is_quiet(&self, tenant: &TenantId) -> bool {
+        let tenant = tenant.clone();
+        self.ask(move |driver| driver.grants.is_quiet(&tenant)).await.unwrap_or(false)
+    }
+
+    fn tell(&self, call: impl FnOnce(&mut Driver) + Send + 'static) {
+        drop(self.calls.send(Box::new(call)));
+    }
+
+    /// None once the term has ended.
+    async fn ask<T: Send + 'static>(
+        &self,
+        call: impl FnOnce(&mut Driver) -> T + Send + 'static,
+    ) -> Option<T> {
+        let (reply, answer) = oneshot::channel();
+        self.tell(move |driver| drop(reply.send(call(driver))));
+        answer.await.ok()
+    }
+}
