@@ -1,0 +1,111 @@
+//! Starting, readiness without control, and stopping.
+
+use serde_json::json;
+
+use crate::harness::*;
+
+const PROXY: Part = Part::Proxy(0);
+
+fn open_stream(stack: &Stack) -> Connection {
+    let mut stream =
+        stack.client().open(COMPLETIONS, &stack.completion(json!({"prompt": "held", "stream": true})));
+    stream.next_event().unwrap();
+    stream
+}
+
+fn wait_until_deaf(stack: &Stack) {
+    wait_until("the proxy has closed its port", || Connection::try_to(stack.client().address).is_err());
+}
+
+#[test]
+fn a_stopping_proxy_waits_for_open_requests_and_for_nothing_else() {
+    for driver in DRIVERS {
+        // Longer than the test's patience, so a proxy that waited it out would fail.
+        let stack =
+            Stack::builder().workers(2).driver(driver).proxy_setting("relay.shutdown_grace_ms", 600_000);
+        let (stack, body) = (stack.start(), |stack: &Stack| stack.chat(json!({})).to_string());
+        let client = stack.client();
+        stack.sim().fault(json!({"kind": "silence", "after_frames": 2, "marker": "held"}));
+
+        let (mut stream, mut idle, mut uploading) = (open_stream(&stack), client.connect(), client.connect());
+        idle.send(client.encode("GET", "/health", "")).reply().expect(200);
+        let expecting = format!("expect: 100-continue\r\ncontent-length: {}\r\n", body(&stack).len());
+        uploading.send(client.head("POST", CHAT, &expecting)).reply().expect(100);
+        let mut late = client.connect();
+        stack.signal(PROXY, Signal::SIGTERM);
+        wait_until_deaf(&stack);
+        assert!(idle.is_closed());
+        let refusal = late.send(client.encode("POST", CHAT, body(&stack))).reply();
+        assert_eq!(refusal.refusal(), (503, "shutting_down".into()));
+        assert_eq!(refusal.header("connection"), Some("close"));
+
+        let uploaded = uploading.send(body(&stack)).reply().expect(200);
+        stack.sim().release();
+        let streamed = stream.reply();
+        assert!(streamed.is_done());
+        wait_until("the proxy exits", || !stack.is_running(PROXY));
+        assert!(stack.stop(PROXY).unwrap().success());
+        for reply in [streamed, uploaded] {
+            assert_eq!(stack.bill(reply.request_id()).outcome.as_str(), "completed");
+        }
+
+        stack.restart(PROXY);
+        let _never_speaks = client.connect();
+        assert!(stack.stop(PROXY).unwrap().success());
+
+        stack.restart(PROXY);
+        stack.wait_ready();
+        let stream = open_stream(&stack);
+        stack.signal(PROXY, Signal::SIGINT);
+        wait_until_deaf(&stack);
+        assert!(stack.stop(PROXY).unwrap().success());
+        assert_interrupted(&stack, stream);
+    }
+}
+
+#[track_caller]
+fn assert_interrupted(stack: &Stack, mut stream: Connection) {
+    let reply = stream.reply();
+    assert!(!reply.is_done() && reply.error().is_object(), "{reply:?}");
+    let bill = stack.bill(reply.request_id());
+    assert_eq!(
+        (bill.outcome.as_str(), bill.completion_tokens),
+        ("interrupted", reply.events().len() as u64 - 1)
+    );
+}
+
+#[test]
+fn the_grace_period_ends_and_readiness_follows_control() {
+    let stack = Stack::builder().proxy_setting("relay.shutdown_grace_ms", 200).tapped();
+    let stack = stack.proxy_setting("degraded_limit_ms", 6_000).start();
+    let wait_for_mode = |mode: &str| {
+        let reply = wait_for(mode, || {
+            Some(stack.client().get("/ready")).filter(|reply| reply.json()["mode"] == mode)
+        });
+        assert_eq!(stack.metrics(PROXY).values("saltgate_proxy_mode", &[("mode", mode)]), [1.0]);
+        (reply.status, reply.json()["cause"].take())
+    };
+    stack.taps[0].cut();
+    assert_eq!(wait_for_mode("degraded"), (200, json!(null)));
+    assert_eq!(wait_for_mode("expired"), (503, json!("control_unavailable")));
+    stack.client().get("/health").expect(200);
+    stack.taps[0].mend();
+    assert_eq!(wait_for_mode("connected"), (200, json!(null)));
+
+    let fails_with = |settings: &[&str], complaint: &str| {
+        let mut command = stack.command(PROXY);
+        command.args(settings.iter().map(|setting| format!("--set={setting}")));
+        let error = run(command).error();
+        assert!(error.contains(complaint), "{error}");
+    };
+    let free_ports = ["listen=127.0.0.1:0", "metrics_listen=127.0.0.1:0"];
+    fails_with(&[], "proxy.listen: cannot listen on");
+    fails_with(&free_ports, "state directory");
+    fails_with(&[free_ports[0], free_ports[1], "master_secret_file=absent"], "proxy.master_secret_file");
+    fails_with(&["tls_cert_file=absent.pem", "tls_key_file=absent.pem"], "proxy.tls_cert_file");
+
+    stack.sim().fault(json!({"kind": "silence", "after_frames": 2, "marker": "held"}));
+    let stream = open_stream(&stack);
+    assert!(stack.stop(PROXY).unwrap().success());
+    assert_interrupted(&stack, stream);
+}

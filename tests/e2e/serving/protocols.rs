@@ -1,0 +1,136 @@
+//! TLS and HTTP/2.
+
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use h2::client::SendRequest;
+use rustls::pki_types::CertificateDer;
+use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
+use serde_json::{Value, json};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::runtime::Runtime;
+
+use crate::harness::*;
+
+fn trusting(cert: &CertificateDer<'static>, protocol: &str) -> Arc<ClientConfig> {
+    let mut roots = RootCertStore::empty();
+    roots.add(cert.clone()).unwrap();
+    #[expect(deprecated, reason = "ring is the only provider in the build")]
+    let mut config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+    config.alpn_protocols = vec![protocol.into()];
+    Arc::new(config)
+}
+
+pub struct Http2 {
+    runtime: Runtime,
+    requests: SendRequest<Bytes>,
+}
+
+impl Http2 {
+    pub fn connect(address: SocketAddr, tls: Option<Arc<ClientConfig>>) -> Self {
+        async fn handshake(io: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> SendRequest<Bytes> {
+            let (requests, connection) = h2::client::handshake(io).await.unwrap();
+            tokio::spawn(connection);
+            requests
+        }
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let requests = runtime.block_on(async {
+            let socket = tokio::net::TcpStream::connect(address).await.unwrap();
+            let Some(tls) = tls else { return handshake(socket).await };
+            let connector = tokio_rustls::TlsConnector::from(tls);
+            let stream = connector.connect("localhost".try_into().unwrap(), socket).await.unwrap();
+            assert_eq!(stream.get_ref().1.alpn_protocol(), Some(&b"h2"[..]));
+            handshake(stream).await
+        });
+        Self { runtime, requests }
+    }
+
+    fn wait<T>(&self, future: impl Future<Output = T>) -> T {
+        self.runtime.block_on(async { tokio::time::timeout(PATIENCE, future).await.unwrap() })
+    }
+
+    /// Returns with the reply's head. The body has no declared length.
+    pub fn open(&self, key: &str, body: &Value) -> http::Response<h2::RecvStream> {
+        let head = http::Request::post(format!("https://localhost{CHAT}"))
+            .header("authorization", format!("Bearer {key}"));
+        let mut requests = self.wait(self.requests.clone().ready()).unwrap();
+        let (response, mut upload) = requests.send_request(head.body(()).unwrap(), false).unwrap();
+        upload.send_data(body.to_string().into(), true).unwrap();
+        self.wait(response).unwrap()
+    }
+
+    pub fn read(&self, response: http::Response<h2::RecvStream>) -> Reply {
+        let (head, mut data) = response.into_parts();
+        let headers =
+            head.headers.iter().map(|(name, value)| (name.to_string(), value.to_str().unwrap().into()));
+        let mut reply = Reply { status: head.status.into(), headers: headers.collect(), ..Reply::default() };
+        while let Some(chunk) = self.wait(data.data()) {
+            let Ok(chunk) = chunk else { return reply };
+            data.flow_control().release_capacity(chunk.len()).unwrap();
+            reply.body.extend(chunk);
+        }
+        Reply { complete: true, ..reply }
+    }
+}
+
+/// Ends by stopping the proxy under an open stream.
+fn exercise(stack: &Stack, client: &Http2) {
+    let key = &stack.first.key;
+    stack.sim().fault(json!({"kind": "silence", "after_frames": 2, "marker": "held"}));
+    let held = stack.chat(json!({"messages": [{"role": "user", "content": "held"}], "stream": true}));
+    let (kept, abandoned) = (client.open(key, &held), client.open(key, &held));
+
+    let abandoned_id = abandoned.headers()["x-request-id"].to_str().unwrap().to_owned();
+    drop(abandoned);
+    assert_eq!(stack.bill(&abandoned_id).outcome.as_str(), "client_left");
+    let post = |key, fields| client.read(client.open(key, &stack.chat(fields)));
+    assert_eq!(post("sg-wrong", json!({})).refusal(), (401, "invalid_api_key".into()));
+    assert_eq!(post(key, json!({"user": "u".repeat(3 << 20)})).refusal(), (413, "body_too_large".into()));
+    let whole = post(key, json!({"metadata": {"long": "m".repeat(1 << 20)}})).expect(200);
+    assert_eq!(stack.bill(whole.request_id()).completion_tokens, 14);
+    assert!(whole.header("x-ratelimit-remaining-tokens").is_some());
+
+    stack.signal(Part::Proxy(0), Signal::SIGTERM);
+    wait_until("the proxy has closed its port", || Connection::try_to(stack.client().address).is_err());
+    stack.sim().release();
+    let streamed = client.read(kept);
+    assert!(streamed.is_done(), "{streamed:?}");
+    assert_eq!(streamed.content(), whole.content());
+    wait_until("the proxy exits", || !stack.is_running(Part::Proxy(0)));
+}
+
+#[test]
+fn plaintext_http2_multiplexes_beside_http1() {
+    let stack = Stack::builder().proxy_setting("body_limit_bytes", 2 << 20).start();
+    exercise(&stack, &Http2::connect(stack.client().address, None));
+}
+
+#[test]
+fn tls_serves_http1_and_http2() {
+    let (identity, dir) =
+        (rcgen::generate_simple_self_signed(["localhost".into()]).unwrap(), tempfile::tempdir().unwrap());
+    let mut builder = Stack::builder().proxy_setting("body_limit_bytes", 2 << 20);
+    for (key, pem) in
+        [("tls_cert_file", identity.cert.pem()), ("tls_key_file", identity.signing_key.serialize_pem())]
+    {
+        std::fs::write(dir.path().join(key), pem).unwrap();
+        builder = builder.proxy_setting(key, dir.path().join(key).display());
+    }
+    let stack = builder.start();
+    let (client, cert) = (stack.client().with_header("connection", "close"), identity.cert.der());
+    assert!(stack.log(Part::Proxy(0)).contains(&format!("listening on https://{}", client.address)));
+    assert!(client.try_request("GET", "/health", "").is_err(), "plaintext was served");
+
+    let session = ClientConnection::new(trusting(cert, "http/1.1"), "localhost".try_into().unwrap()).unwrap();
+    let (mut http1, mut reply) =
+        (StreamOwned::new(session, TcpStream::connect(client.address).unwrap()), String::new());
+    http1.sock.set_read_timeout(Some(PATIENCE)).unwrap();
+    http1.write_all(&client.encode("POST", CHAT, stack.chat(json!({"stream": true})).to_string())).unwrap();
+    http1.read_to_string(&mut reply).unwrap();
+    assert!(reply.starts_with("HTTP/1.1 200") && reply.ends_with("data: [DONE]\n\n\r\n0\r\n\r\n"), "{reply}");
+
+    exercise(&stack, &Http2::connect(client.address, Some(trusting(cert, "h2"))));
+}
