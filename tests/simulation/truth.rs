@@ -239,7 +239,11 @@ impl Truth {
     /// No record charges more than its request has cost.
     pub fn check_record(&self, record: &Record) {
         let request = &self.requests[record.request_id.0.as_u128() as usize];
-        let admission = request.admission().unwrap_or_else(|| panic!("{request:?} is charged"));
+        let Some(admission) = request.admission() else {
+            // A checkpoint can catch a request whose client left while it waited for its verdict.
+            let abandoned = matches!(request.fate, Fate::Undecided);
+            return assert!(abandoned && record.charge() == Money::ZERO, "{record:?} charges {request:?}");
+        };
         let so_far = admission.generated_by(u64::MAX).map_or(Money::ZERO, |output| request.size(output).1);
         let most = if admission.end.is_some() { request.takes(admission).1 } else { so_far };
         assert!(record.charge() <= most, "{record:?} overcharges {request:?}");
