@@ -30,6 +30,7 @@ struct Link {
     /// The proxy's own time of its last renewal.
     renewal: Option<u64>,
     ready: bool,
+    engines: Vec<EngineReport>,
 }
 
 struct Peer {
@@ -40,7 +41,6 @@ struct Peer {
     /// Whether this leader has learnt all that it holds.
     reported: bool,
     applied: u64,
-    engines: Vec<EngineReport>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,6 +59,7 @@ pub struct ProxyStatus {
     pub id: ProxyId,
     pub name: String,
     pub state: ProxyState,
+    /// Empty while it has no session, since an old report may be a dead process's.
     pub engines: Vec<EngineReport>,
 }
 
@@ -75,15 +76,7 @@ pub(super) struct Roster {
 impl Peer {
     fn new(member: Member, standing: Standing, now_ms: u64) -> Self {
         let lease_until_ms = now_ms + LEASE_MS + LEASE_MARGIN_MS;
-        Self {
-            member,
-            standing,
-            link: None,
-            lease_until_ms,
-            reported: false,
-            applied: 0,
-            engines: Vec::new(),
-        }
+        Self { member, standing, link: None, lease_until_ms, reported: false, applied: 0 }
     }
 
     fn is_ready(&self) -> bool {
@@ -139,7 +132,8 @@ impl Roster {
         }
         self.last_session.number += 1;
         let sequence = Sequence::new(self.last_session);
-        peer.link = Some(Link { sequence, heard_ms: now_ms, renewal: None, ready: false });
+        peer.link =
+            Some(Link { sequence, heard_ms: now_ms, renewal: None, ready: false, engines: Vec::new() });
         let leased = peer.standing == Standing::Leased;
         self.sessions.insert(self.last_session, run);
         self.recount();
@@ -185,7 +179,7 @@ impl Roster {
                 self.send_lease(run, clock);
             }
             Up::Applied { version } => peer.applied = peer.applied.max(version),
-            Up::Engines(engines) => peer.engines = engines,
+            Up::Engines(engines) => link.engines = engines,
             Up::Checkpoint(open) => self.actions.push(Action::Store(Job::Checkpoint(run, open))),
             Up::Goodbye => self.sweep(run, true),
             other => return Some((run, other)),
@@ -303,7 +297,8 @@ impl Roster {
                 _ => ProxyState::Unreachable,
             };
             let Member { proxy, name, .. } = &peer.member;
-            ProxyStatus { id: *proxy, name: name.clone(), state, engines: peer.engines.clone() }
+            let engines = peer.link.as_ref().map(|link| link.engines.clone()).unwrap_or_default();
+            ProxyStatus { id: *proxy, name: name.clone(), state, engines }
         };
         self.peers.values().map(status).collect()
     }
