@@ -11,6 +11,8 @@ mod queue;
 mod roster;
 mod stake;
 mod tenants;
+#[cfg(test)]
+mod tests;
 
 use std::{collections::VecDeque, mem};
 
