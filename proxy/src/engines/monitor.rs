@@ -107,7 +107,9 @@ impl Monitor {
                 proving_at = standing.proof_due(now_ms());
                 proof = proving_at.map_or(pending().boxed(), |address| self.prove(&host, address, &models));
             }
+            let wait_ms = standing.wait_ms(now_ms()).filter(|_| proving_at.is_none());
             tokio::select! {
+                () = sleep(Duration::from_millis(wait_ms.unwrap_or_default())), if wait_ms.is_some() => {}
                 health = &mut checking => {
                     standing.checked(health);
                     checking = check(self.health_interval_ms, standing.address());

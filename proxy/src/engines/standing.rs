@@ -57,6 +57,11 @@ impl Standing {
         self.address.filter(|_| now_ms >= self.prove_at_ms)
     }
 
+    /// How long until a proof is due, if one will be.
+    pub fn wait_ms(&self, now_ms: u64) -> Option<u64> {
+        self.address.map(|_| self.prove_at_ms.saturating_sub(now_ms))
+    }
+
     pub fn checked(&mut self, health: Result<SocketAddr, Problem>) {
         self.slow_checks = if health == Err(Problem::Slow) { self.slow_checks.saturating_add(1) } else { 0 };
         match health {

@@ -28,7 +28,9 @@ pub async fn read(
     if declared_bytes(session).is_some_and(|bytes| bytes > limit_bytes as u64) {
         return Err(Refusal::BodyTooLarge { limit_bytes });
     }
-    timeout(within, collect(session, limit_bytes)).await.unwrap_or(Err(Refusal::BodyTimeout))
+    let body = timeout(within, collect(session, limit_bytes)).await.unwrap_or(Err(Refusal::BodyTimeout));
+    // Pingora counts a malformed body as done, and would read the rest of it as another request.
+    body.inspect_err(|_| session.set_keepalive(None))
 }
 
 async fn collect(session: &mut ServerSession, limit_bytes: usize) -> Result<Bytes, Refusal> {
@@ -37,6 +39,8 @@ async fn collect(session: &mut ServerSession, limit_bytes: usize) -> Result<Byte
         message: "The body ended early, or its chunked encoding is malformed.".to_owned(),
     };
     if awaits_continue(session) {
+        // Pingora would take this for a reply that came before the body, and close the connection afterwards.
+        session.set_close_on_response_before_downstream_finish(false);
         session.write_continue_response().await.map_err(broken)?;
     }
     let mut body = Vec::new();

@@ -113,15 +113,12 @@ impl Handler {
 
     fn refuse(
         &self,
-        mut session: ServerSession,
+        session: ServerSession,
         refusal: &Refusal,
         request_id: Option<RequestId>,
         caller: Option<&Caller>,
     ) -> Answering<'_> {
         let reply = self.refusal(refusal, request_id, caller, client_tag(&session));
-        if *refusal == Refusal::BodyTimeout {
-            session.set_keepalive(None);
-        }
         self.answer(session, reply)
     }
 

@@ -96,6 +96,6 @@ fn a_single_slot_comes_back_however_a_request_ends() {
 
     let _cut = hold();
     stack.restart(Part::Proxy(0));
-    stack.wait_ready();
+    wait_until("the proxy is ready", || stack.proxy(0).get("/ready").status == 200);
     assert_served_everywhere(&stack, &tenant);
 }

@@ -54,7 +54,7 @@ fn a_stopping_proxy_waits_for_open_requests_and_for_nothing_else() {
         assert!(stack.stop(PROXY).unwrap().success());
 
         stack.restart(PROXY);
-        stack.wait_ready();
+        wait_until("the proxy is ready", || client.get("/ready").status == 200);
         let stream = open_stream(&stack);
         stack.signal(PROXY, Signal::SIGINT);
         wait_until_deaf(&stack);
