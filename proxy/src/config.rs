@@ -33,6 +33,8 @@ pub struct Config {
     /// How long to serve without control.
     pub degraded_limit_ms: u64,
     pub body_limit_bytes: usize,
+    /// For the large bodies of all requests that are not yet admitted.
+    pub body_memory_bytes: usize,
     /// A PEM certificate chain. With it, `listen` speaks only TLS.
     pub tls_cert_file: Option<PathBuf>,
     pub tls_key_file: Option<PathBuf>,
@@ -67,6 +69,7 @@ impl Default for Config {
             spool_limit_bytes: 1 << 30,
             degraded_limit_ms: MAX_DEGRADED_MS,
             body_limit_bytes: 16 << 20,
+            body_memory_bytes: MAX_BODY_BYTES,
             tls_cert_file: None,
             tls_key_file: None,
             // Above the 60 s of most load balancers, so that it is they who close an idle connection.
@@ -112,6 +115,12 @@ impl Config {
             ("spool_limit_bytes", self.spool_limit_bytes, 1, i64::MAX as u64),
             ("degraded_limit_ms", self.degraded_limit_ms, 0, MAX_DEGRADED_MS),
             ("body_limit_bytes", self.body_limit_bytes as u64, 1, MAX_BODY_BYTES as u64),
+            (
+                "body_memory_bytes",
+                self.body_memory_bytes as u64,
+                self.body_limit_bytes as u64,
+                i64::MAX as u64,
+            ),
             ("keepalive_timeout_ms", self.keepalive_timeout_ms, 1, MAX_WAIT_MS),
             ("header_timeout_ms", self.header_timeout_ms, 1, MAX_WAIT_MS),
             ("body_timeout_ms", self.body_timeout_ms, 1, MAX_WAIT_MS),
@@ -153,6 +162,7 @@ mod tests {
             ("workers", json!(0)),
             ("degraded_limit_ms", json!(900_001)),
             ("body_timeout_ms", json!(u64::MAX)),
+            ("body_memory_bytes", json!(1_000)),
             ("spill_percent", json!(99)),
             ("wrokers", json!(2)),
         ] {

@@ -48,6 +48,8 @@ pub enum Refusal {
     ControlUnavailable,
     SpoolFull,
     NoEngine,
+    /// The bodies on their way in fill the memory that is set aside for them.
+    Overloaded,
     ShuttingDown,
     Internal,
 }
@@ -86,6 +88,7 @@ impl Refusal {
             Self::ControlUnavailable => (503, "control_unavailable"),
             Self::SpoolFull => (503, "spool_full"),
             Self::NoEngine => (503, "no_engine"),
+            Self::Overloaded => (503, "overloaded"),
             Self::ShuttingDown => (503, "shutting_down"),
             Self::Internal => (500, "internal_error"),
         }
@@ -117,7 +120,7 @@ impl Refusal {
         let wait_ms = match self {
             Self::Limit(denial) => denial.retry_after_ms()?,
             Self::LimitUnconfirmed => UNCONFIRMED_RETRY_MS,
-            Self::NoEngine | Self::ShuttingDown => BRIEF_RETRY_MS,
+            Self::NoEngine | Self::Overloaded | Self::ShuttingDown => BRIEF_RETRY_MS,
             Self::ControlUnavailable | Self::SpoolFull => OUTAGE_RETRY_MS,
             _ => return None,
         };
@@ -168,6 +171,7 @@ impl fmt::Display for Refusal {
             Self::ControlUnavailable => "The gateway cannot check limits or billing at present. Retry later.",
             Self::SpoolFull => "The gateway cannot record usage at present. Retry later.",
             Self::NoEngine => "No engine is ready to serve this model. Retry shortly.",
+            Self::Overloaded => "The gateway is receiving too many large requests. Retry shortly.",
             Self::ShuttingDown => "This gateway instance is shutting down. Retry.",
             Self::Internal => "The gateway failed while handling this request.",
         })
@@ -210,7 +214,14 @@ mod tests {
             LimitUnconfirmed,
             ControlUnavailable,
         ]);
-        all.extend([SpoolFull, NoEngine, ShuttingDown, Internal, Refusal::invalid("n", "Too many.")]);
+        all.extend([
+            SpoolFull,
+            NoEngine,
+            Overloaded,
+            ShuttingDown,
+            Internal,
+            Refusal::invalid("n", "Too many."),
+        ]);
         all.extend([ContextLength { prompt_tokens: 9, limit: 8 }, BodyTooLarge { limit_bytes: 1 }]);
         all.extend(denials.map(Limit));
         all

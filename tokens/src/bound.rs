@@ -115,6 +115,9 @@ impl Overhead {
             copies(&|text| offering(vec![tool(text, "a", &json!({}))])),
             copies(&|text| offering(vec![tool("a", text, &json!({}))])),
         ];
+        let labels =
+            ["1/reasoning", "1/tool_calls/0/id", "1/tool_calls/0/function/name", "2/tool_call_id", "2/name"];
+        let label_copies = labels.map(|label| copies(&|text| round_trip_with(label, text)));
         let json_copies = [
             copies(&|text| with_properties(json!({text: {"type": "string"}}))),
             copies(&|text| with_properties(json!({"a": {"type": "string", "description": text}}))),
@@ -134,7 +137,7 @@ impl Overhead {
             tools_base: longest(&[with_properties(json!({}))]).unwrap_or(source),
             per_tool: slope(&[&|n| offering(vec![tool("a", "a", &json!({})); n])]).unwrap_or(source)
                 + SLACK_BYTES,
-            text_copies: text_copies.into_iter().flatten().fold(1, u64::max),
+            text_copies: text_copies.into_iter().chain(label_copies).flatten().fold(1, u64::max),
             json_copies: json_copies.into_iter().flatten().max().unwrap_or(1),
             // Each of these elements has at least two marks, and the slope includes its own bytes.
             per_mark: slope(&[&|n| with_properties(keyed(n, json!({"type": "string"}))), &|n| {
@@ -191,6 +194,13 @@ fn round_trips(n: usize, result: &str, arguments: &Value) -> Value {
     ];
     let trips = std::iter::repeat_n(trip, n).flatten();
     json!({"messages": std::iter::once(say("user", "a")).chain(trips).collect::<Vec<_>>()})
+}
+
+/// One round trip, with `text` at a JSON pointer into its messages.
+fn round_trip_with(pointer: &str, text: &str) -> Value {
+    let mut chat = round_trips(1, "a", &json!({}));
+    *chat.pointer_mut(&format!("/messages/{pointer}")).expect("a round trip has this field") = text.into();
+    chat
 }
 
 /// A chat under each of the settings that any request may choose.

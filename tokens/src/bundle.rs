@@ -3,11 +3,14 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use crate::simulated;
 
 const FORMAT: u32 = 1;
+/// The kinds of model for which `transformers` 5 honours a declared `GPT2Tokenizer`.
+const GPT2_CLASS_MODELS: [&str; 9] =
+    ["codegen", "dbrx", "gpt2", "gpt_neo", "gptj", "llama", "opt", "phi", "starcoder2"];
 
 /// Why a bundle, or the files meant for one, cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -80,7 +83,9 @@ impl Bundle {
         let config = object("tokenizer_config.json")?.unwrap_or_default();
         let token_map = object("special_tokens_map.json")?.unwrap_or_default();
         let processor = object("chat_template.json")?.unwrap_or_default();
+        let model = object("config.json")?.unwrap_or_default();
         add_configured_tokens(&mut tokenizer, &config);
+        follow_declared_class(&mut tokenizer, &config, &model);
 
         let chat_template = read("chat_template.jinja")?
             .or_else(|| named_template(&processor, "default"))
@@ -114,6 +119,24 @@ fn named_template(config: &Map<String, Value>, name: &str) -> Option<String> {
 fn special_token((name, token): (&String, &Value)) -> Option<(String, String)> {
     let text = token.as_str().or_else(|| token["content"].as_str())?;
     name.ends_with("_token").then(|| (name.clone(), text.to_owned()))
+}
+
+/// The engine's `GPT2Tokenizer` takes only the vocabulary from `tokenizer.json`, and splits text its own
+/// way. SmolLM2's file, for one, splits digits first, which changes the tokens of an indented number.
+fn follow_declared_class(
+    tokenizer: &mut Map<String, Value>,
+    config: &Map<String, Value>,
+    model: &Map<String, Value>,
+) {
+    let class = config.get("tokenizer_class").and_then(Value::as_str);
+    let kind = model.get("model_type").and_then(Value::as_str).unwrap_or_default();
+    if matches!(class, Some("GPT2Tokenizer" | "GPT2TokenizerFast")) && GPT2_CLASS_MODELS.contains(&kind) {
+        let prefix = config.get("add_prefix_space") == Some(&Value::Bool(true));
+        let split =
+            json!({"type": "ByteLevel", "add_prefix_space": prefix, "trim_offsets": true, "use_regex": true});
+        tokenizer.insert("pre_tokenizer".to_owned(), split);
+        tokenizer.insert("normalizer".to_owned(), Value::Null);
+    }
 }
 
 /// Some models declare tokens in `tokenizer_config.json` alone.

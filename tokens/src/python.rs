@@ -115,7 +115,11 @@ impl Printer {
                 '\u{8}' if self.json => self.out.push_str("\\b"),
                 '\u{c}' if self.json => self.out.push_str("\\f"),
                 _ if c == quote || c == '\\' => self.out.extend(['\\', c]),
-                _ if !self.json && c.is_control() => self.out.push_str(&format!("\\x{:02x}", u32::from(c))),
+                _ if !self.json && !is_printable(c) => self.out.push_str(&match u32::from(c) {
+                    code @ ..0x100 => format!("\\x{code:02x}"),
+                    code @ ..0x1_0000 => format!("\\u{code:04x}"),
+                    code => format!("\\U{code:08x}"),
+                }),
                 _ if c < ' ' || (self.ascii_only && c > '~') => {
                     for unit in c.encode_utf16(&mut [0; 2]) {
                         self.out.push_str(&format!("\\u{unit:04x}"));
@@ -126,6 +130,12 @@ impl Printer {
         }
         self.out.push(quote);
     }
+}
+
+/// Rust's `Debug` escapes the same characters as Python, except that it escapes a combining mark at the
+/// start of a string.
+fn is_printable(c: char) -> bool {
+    if c.is_ascii() { !c.is_ascii_control() } else { String::from_iter(['a', c]).escape_debug().count() == 2 }
 }
 
 /// Rust's `Debug` turns to an exponent at the same sizes as Python, which gives it a sign and two digits.

@@ -12,6 +12,7 @@ use url::Url;
 use crate::{BASE_PATH, ErrorReply, MAX_PAGE_ROWS, Page, PageQuery};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 /// Adding a model downloads its tokenizer, and an invoice reads a whole period.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(600);
 
@@ -61,6 +62,12 @@ impl Client {
             .timeout(REPLY_TIMEOUT)
             .build()?;
         Ok(Self { http, base, token: token.into() })
+    }
+
+    /// Whether this daemon is the leader now, and not a standby, paused or down.
+    pub fn leads(&self) -> bool {
+        let answer = self.base.join("../ready").map(|url| self.http.get(url).timeout(PROBE_TIMEOUT).send());
+        matches!(answer, Ok(Ok(response)) if response.status().is_success())
     }
 
     fn request(&self, method: Method, path: &[&str]) -> Result<RequestBuilder, Error> {

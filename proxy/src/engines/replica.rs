@@ -17,6 +17,9 @@ use url::Url;
 use super::{problem::Problem, rendezvous, standing::Proven};
 use crate::relay::{Failure, Lease};
 
+/// One error may be the request's own doing. This many in a row call for a proof.
+const SUSPECT_STREAK: u64 = 5;
+
 pub struct Replica {
     pub pool: PoolId,
     pub url: String,
@@ -28,13 +31,14 @@ pub struct Replica {
     pub totals: CachePadded<Totals>,
     /// A request could not connect.
     pub(super) unreachable: Notify,
-    /// A request timed out.
+    /// A request timed out, or several failed.
     pub(super) doubted: Notify,
 }
 
 #[derive(Default)]
 pub struct Totals {
     open: AtomicU64,
+    failure_streak: AtomicU64,
     pub requests: AtomicU64,
     pub spills: AtomicU64,
     pub failures: AtomicU64,
@@ -99,6 +103,7 @@ fn host_of(url: &str) -> Option<Arc<str>> {
 pub struct EngineLease {
     replica: Arc<Replica>,
     address: SocketAddr,
+    has_failed: bool,
 }
 
 impl EngineLease {
@@ -108,7 +113,7 @@ impl EngineLease {
         if spilled {
             replica.totals.spills.fetch_add(1, Relaxed);
         }
-        Self { replica, address }
+        Self { replica, address, has_failed: false }
     }
 }
 
@@ -124,9 +129,12 @@ impl Lease for EngineLease {
     /// A tenant's request can make an engine fail or stall, so neither is enough to eject it.
     fn failed(&mut self, failure: Failure) {
         self.replica.totals.failures.fetch_add(1, Relaxed);
+        self.has_failed = true;
+        let streak = self.replica.totals.failure_streak.fetch_add(1, Relaxed) + 1;
         match failure {
             Failure::Unreachable => self.replica.unreachable.notify_one(),
             Failure::TimedOut => self.replica.doubted.notify_one(),
+            _ if streak >= SUSPECT_STREAK => self.replica.doubted.notify_one(),
             Failure::Broken | Failure::Status(_) => {}
         }
     }
@@ -135,5 +143,8 @@ impl Lease for EngineLease {
 impl Drop for EngineLease {
     fn drop(&mut self) {
         self.replica.totals.open.fetch_sub(1, Relaxed);
+        if !self.has_failed {
+            self.replica.totals.failure_streak.store(0, Relaxed);
+        }
     }
 }

@@ -95,7 +95,7 @@ impl Standing {
         }
     }
 
-    /// A request timed out there. The engine stays in service while a proof shows whether it still works.
+    /// Requests have failed there. The engine stays in service while a proof shows whether it still works.
     pub fn doubt(&mut self) {
         if self.verdict.is_ok() {
             self.prove_at_ms = self.prove_at_ms.min(self.proved_at_ms + DOUBT_EVERY_MS);

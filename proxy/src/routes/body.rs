@@ -10,6 +10,7 @@ use http::{
 use pingora_core::protocols::http::ServerSession;
 use tokio::time::timeout;
 
+use super::uploads::Upload;
 use crate::refusal::Refusal;
 
 /// Up to this size, reading a refused body costs less than the client's next connection would.
@@ -18,6 +19,7 @@ const SKIPPABLE_BYTES: u64 = 64 << 10;
 /// Memory grows with what has arrived, never with what the client says that it will send.
 pub async fn read(
     session: &mut ServerSession,
+    upload: &mut Upload<'_>,
     limit_bytes: usize,
     within: Duration,
 ) -> Result<Bytes, Refusal> {
@@ -28,12 +30,17 @@ pub async fn read(
     if declared_bytes(session).is_some_and(|bytes| bytes > limit_bytes as u64) {
         return Err(Refusal::BodyTooLarge { limit_bytes });
     }
-    let body = timeout(within, collect(session, limit_bytes)).await.unwrap_or(Err(Refusal::BodyTimeout));
+    let body =
+        timeout(within, collect(session, upload, limit_bytes)).await.unwrap_or(Err(Refusal::BodyTimeout));
     // Pingora counts a malformed body as done, and would read the rest of it as another request.
     body.inspect_err(|_| session.set_keepalive(None))
 }
 
-async fn collect(session: &mut ServerSession, limit_bytes: usize) -> Result<Bytes, Refusal> {
+async fn collect(
+    session: &mut ServerSession,
+    upload: &mut Upload<'_>,
+    limit_bytes: usize,
+) -> Result<Bytes, Refusal> {
     let broken = |_| Refusal::Invalid {
         param: None,
         message: "The body ended early, or its chunked encoding is malformed.".to_owned(),
@@ -48,6 +55,7 @@ async fn collect(session: &mut ServerSession, limit_bytes: usize) -> Result<Byte
         if body.len() + chunk.len() > limit_bytes {
             return Err(Refusal::BodyTooLarge { limit_bytes });
         }
+        upload.grow_to(body.len() + chunk.len())?;
         if body.is_empty() && session.is_body_done() {
             return Ok(chunk);
         }

@@ -78,7 +78,8 @@ impl Handler {
         if services.is_stopping() {
             return Err(Refusal::ShuttingDown);
         }
-        let body = body::read(session, services.body_limit_bytes, services.body_timeout).await?;
+        let mut upload = services.uploads.begin();
+        let body = body::read(session, &mut upload, services.body_limit_bytes, services.body_timeout).await?;
         let request = if body.len() <= INLINE_BODY_BYTES {
             Request::parse(endpoint, body)?
         } else {

@@ -6,6 +6,7 @@ mod inference;
 mod models;
 mod reply;
 mod services;
+mod uploads;
 
 use std::sync::Arc;
 

@@ -10,6 +10,7 @@ use std::{
 
 use serde_json::json;
 
+use super::uploads::Uploads;
 use crate::{Config, admission::Gate, engines::Engines, ledger::Mode, refusal::Refusal};
 
 pub const HEALTH: &str = r#"{"status":"ok"}"#;
@@ -18,6 +19,7 @@ pub struct Services {
     pub gate: Gate,
     pub engines: Arc<Engines>,
     pub(super) body_limit_bytes: usize,
+    pub(super) uploads: Uploads,
     pub(super) body_timeout: Duration,
     stopping: AtomicBool,
 }
@@ -35,6 +37,7 @@ impl Services {
             gate,
             engines,
             body_limit_bytes: config.body_limit_bytes,
+            uploads: Uploads::new(config.body_memory_bytes),
             body_timeout: Duration::from_millis(config.body_timeout_ms),
             stopping: false.into(),
         }

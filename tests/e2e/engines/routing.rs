@@ -98,3 +98,28 @@ fn a_silent_or_dead_replica_costs_the_others_nothing() {
     assert_eq!(home(&stack, 0, &lucky), 0);
     assert_eq!(metric("saltgate_proxy_engine_requests_total", 1), attempts);
 }
+
+#[test]
+fn errors_eject_an_engine_only_if_it_fails_a_proof_too() {
+    let stack = pool_of([Sim::config(), Sim::config()]).start();
+    let (key, url) = (key_at(&stack, 0), stack.sims[0].url());
+    let send = |prompt: &str| {
+        stack.client().with_key(&key.key).post(COMPLETIONS, &stack.completion(json!({"prompt": prompt})))
+    };
+    let metric =
+        |name, result: &[_]| stack.metrics(PROXY).sum(name, &[&[("engine", &*url)], result].concat());
+
+    stack.sims[0].fault(json!({"kind": "status", "status": 500, "marker": "poison"}));
+    (0..5).for_each(|_| drop(send("poison")));
+    assert_eq!(metric("saltgate_proxy_engine_failures_total", &[]), 5.0);
+    wait_until("it passes a proof", || {
+        metric("saltgate_proxy_engine_proofs_total", &[("result", "passed")]) == 2.0
+    });
+    assert_eq!(home(&stack, 0, &key), 0);
+
+    // As vLLM does while it shuts down: /health stays 200.
+    stack.sims[0].fault(json!({"kind": "status", "status": 500}));
+    (0..5).for_each(|_| drop(send("harmless")));
+    wait_kept_out(&stack, &url, "answered the isolation proof with 500");
+    assert_eq!(home(&stack, 0, &key), 1);
+}

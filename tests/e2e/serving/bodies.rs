@@ -102,3 +102,26 @@ fn a_client_that_stalls_or_trickles_is_let_go() {
     stack.sim().release();
     assert!(patient.reply().is_done());
 }
+
+#[test]
+fn large_bodies_share_a_bound_on_memory_that_small_ones_never_meet() {
+    let stack = Stack::builder().proxy_setting("body_limit_bytes", LIMIT_BYTES);
+    let stack = stack.proxy_setting("body_memory_bytes", LIMIT_BYTES).start();
+    let (client, small) = (stack.client(), stack.chat(json!({})).to_string());
+    let large = client.encode("POST", CHAT, small.clone() + &" ".repeat(LIMIT_BYTES * 3 / 4));
+    let (most, last_byte) = large.split_at(large.len() - 1);
+
+    // Two such bodies do not fit, so the proxy refuses one of them and goes on with the other.
+    let mut both = [(); 2].map(|()| client.connect());
+    both.iter_mut().for_each(|connection| _ = connection.send(most));
+    let refusals = || stack.metrics(Part::Proxy(0)).get("saltgate_proxy_refusals_total");
+    wait_until("one is refused", || refusals() == 1.0);
+    client.request("POST", CHAT, &small).expect(200);
+    let mut verdicts = both.map(|mut connection| connection.send(last_byte).reply().refusal());
+    verdicts.sort();
+    assert_eq!(verdicts, [(200, String::new()), (503, "overloaded".into())]);
+
+    for _ in 0..2 {
+        client.connect().send(&large).reply().expect(200);
+    }
+}

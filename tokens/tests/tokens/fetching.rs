@@ -53,6 +53,27 @@ fn a_tokenizers_own_truncation_does_not_shorten_a_count() {
 }
 
 #[test]
+fn a_declared_gpt2_class_overrules_the_files_splitting_where_it_does_at_the_engine() {
+    let mut vocabulary: Value = serde_json::from_str(BYTEWISE).unwrap();
+    let steps = json!([{"type": "Digits", "individual_digits": true}, vocabulary["pre_tokenizer"]]);
+    vocabulary["pre_tokenizer"] = json!({"type": "Sequence", "pretokenizers": steps});
+    vocabulary["model"]["vocab"]["ĠĠ"] = 256.into();
+    vocabulary["model"]["merges"] = json!(["Ġ Ġ"]);
+    for (class, kind, expected) in [
+        ("GPT2Tokenizer", "llama", &[97, 32, 32, 49][..]),
+        ("GPT2Tokenizer", "granite", &[97, 256, 49]),
+        ("PreTrainedTokenizerFast", "llama", &[97, 256, 49]),
+    ] {
+        let tokenizer = load(&[
+            ("tokenizer.json", &vocabulary.to_string()),
+            ("tokenizer_config.json", &json!({"tokenizer_class": class}).to_string()),
+            ("config.json", &json!({"model_type": kind}).to_string()),
+        ]);
+        assert_eq!(tokenizer.unwrap().encode("a  1").unwrap(), expected, "{class} in {kind}");
+    }
+}
+
+#[test]
 fn files_that_cannot_be_used_are_named() {
     for (files, cause) in [
         (vec![], "tokenizer.json is missing"),

@@ -19,6 +19,7 @@ fn values_print_as_in_python() {
         ("v.a | tojson(ensure_ascii=True, separators=(',', ':'))", r#"{"\u00e9<":"it's\n"}"#),
         ("{'z': v.c, 'y': [1]} | tojson(indent=1, sort_keys=True)", "{\n \"y\": [\n  1\n ],\n \"z\": []\n}"),
         ("v.b[4] | string", "True"),
+        ("['e\u{301}雪\u{7f}\u{a0}\u{200d}\u{e0001}']", "['e\u{301}雪\\x7f\\xa0\\u200d\\U000e0001']"),
         ("v.missing", ""),
     ] {
         let chat = json!({"messages": [], "chat_template_kwargs": {"v": value}});

@@ -38,8 +38,23 @@ static TOKENIZERS: LazyLock<Vec<(String, Tokenizer)>> = LazyLock::new(|| {
 });
 
 fn text() -> impl Strategy<Value = String> {
-    let pieces =
-        &["a", " ", "\n", "\"", "'", "\\", "<", "\u{1}", "\u{7f}", "\u{85}", "é", "雪", "🙂", "\u{1d160}"];
+    let pieces = &[
+        "a",
+        " ",
+        "\n",
+        "\"",
+        "'",
+        "\\",
+        "<",
+        "\u{1}",
+        "\u{7f}",
+        "\u{85}",
+        "\u{200d}",
+        "é",
+        "雪",
+        "🙂",
+        "\u{1d160}",
+    ];
     let run = (select(&pieces[..]), prop_oneof![4 => 0..3usize, 1 => 0..600usize]);
     vec(run, 0..3).prop_map(|runs| runs.iter().map(|(piece, n)| piece.repeat(*n)).collect())
 }
@@ -77,7 +92,7 @@ fn turn() -> impl Strategy<Value = Vec<Value>> {
     (content(), calls, option::of(text()), content()).prop_map(|(question, calls, reasoning, answer)| {
         let mut messages = vec![json!({"role": "user", "content": question})];
         for (arguments, result) in calls {
-            let function = json!({"name": "f", "arguments": Value::from_iter(arguments).to_string()});
+            let function = json!({"name": result, "arguments": Value::from_iter(arguments).to_string()});
             messages.push(
                 json!({"role": "assistant", "tool_calls": [{"id": "abcdefghi", "function": function}]}),
             );
@@ -102,17 +117,18 @@ fn chat() -> impl Strategy<Value = Value> {
     )
 }
 
-/// Returns how many tokenizers could count the request: a template may refuse a chat.
-fn assert_bounded(endpoint: Endpoint, fields: Value) -> usize {
+fn assert_bounded(endpoint: Endpoint, fields: Value) {
     let request = parse(endpoint, &body(endpoint, fields)).unwrap();
-    let counts = TOKENIZERS.iter().filter_map(|(name, tokenizer)| {
-        Some((name, request.count(tokenizer).ok()?, request.estimate(tokenizer)))
-    });
-    let check = counts.inspect(|(name, count, estimate)| {
+    for (name, tokenizer) in TOKENIZERS.iter() {
+        let count = match request.count(tokenizer) {
+            // Our own templates take every chat here. Those of real models may refuse some.
+            Err(_) if std::env::var_os("SALTGATE_TEST_TEMPLATES").is_some() => continue,
+            counted => counted.unwrap(),
+        };
+        let estimate = request.estimate(tokenizer);
         let bounded = estimate.total >= count.total && estimate.longest >= count.longest;
         assert!(bounded && estimate.prompts == count.prompts, "{name}: {estimate:?} is below {count:?}");
-    });
-    check.count()
+    }
 }
 
 proptest! {
@@ -120,18 +136,18 @@ proptest! {
 
     #[test]
     fn a_chats_estimate_is_never_below_its_count(chat in chat()) {
-        prop_assert!(assert_bounded(Chat, chat) > 2);
+        assert_bounded(Chat, chat);
     }
 
     #[test]
     fn a_completions_estimate_is_never_below_its_count(prompts in vec(text(), 1..4), suffix in option::of(text())) {
         let prompts: Vec<_> = prompts.iter().map(|prompt| format!("a{prompt}")).collect();
-        prop_assert_eq!(assert_bounded(Completions, json!({"prompt": prompts, "suffix": suffix})), TOKENIZERS.len());
+        assert_bounded(Completions, json!({"prompt": prompts, "suffix": suffix}));
     }
 }
 
 #[test]
-fn many_empty_things_are_estimated_by_their_markers() {
+fn markers_and_repeats_that_a_template_adds_are_estimated() {
     let exchange = [json!({"role": "user"}), json!({"role": "assistant"})];
     let call = json!({"id": "", "function": {"name": ""}});
     let numbers = format!("{{\"a\":[{}0]}}", "1e15,".repeat(2000));
@@ -141,9 +157,10 @@ fn many_empty_things_are_estimated_by_their_markers() {
         json!({"messages": [{"role": "user", "content": vec![json!({"type": "text", "text": ""}); 2000]}]}),
         json!({"messages": [{"role": "user"}, {"role": "assistant", "tool_calls": vec![call; 512]}]}),
         json!({"messages": [{"role": "user"}, {"role": "assistant", "tool_calls": [growing]}]}),
+        json!({"messages": [{"role": "user"}, {"role": "assistant", "reasoning": "a".repeat(5000)}]}),
         json!({"tools": vec![json!({"function": {"name": "f"}}); 512]}),
     ] {
-        assert!(assert_bounded(Chat, fields) > 2);
+        assert_bounded(Chat, fields);
     }
 }
 

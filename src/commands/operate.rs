@@ -1,0 +1,104 @@
+//! The operator's commands. All but `audit` are clients of the admin API.
+
+mod access;
+mod audit;
+mod invoice;
+mod key;
+mod ledger;
+mod log;
+mod model;
+mod output;
+mod pool;
+mod proxies;
+mod tenant;
+mod tier;
+mod trust_group;
+mod usage;
+mod values;
+
+use std::io;
+
+use saltgate_admin::Client;
+
+use self::{access::Access, output::Output};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Create, limit, suspend and close tenants
+    Tenant(Group<tenant::Action>),
+    /// Set the default limits and the priority of each tier
+    Tier(Group<tier::Action>),
+    /// Issue, limit, replace and revoke API keys
+    Key(Group<key::Action>),
+    /// Let keys share a prompt cache, or rotate its salt
+    TrustGroup(Group<trust_group::Action>),
+    /// Add money to a balance, and list credits and corrections
+    Credit(Group<ledger::Credit>),
+    /// Refund a request, reverse a credit, pay out, write off, or resolve a quarantined request
+    Correction(Group<ledger::Correction>),
+    /// Print invoices, daily totals or single requests
+    Usage(Single<usage::Args>),
+    /// Offer models, and set their prices
+    Model(Group<model::Action>),
+    /// Manage pools of engines that you run yourself
+    Pool(Group<pool::Action>),
+    /// List the proxies, or forget one that is gone
+    Proxies(Group<proxies::Action>),
+    /// List the changes made through the admin API
+    Log(Single<log::Args>),
+    /// Check from the database's rows alone that the books balance
+    Audit(audit::Args),
+}
+
+#[derive(clap::Args)]
+pub struct Group<A: clap::Subcommand> {
+    #[command(subcommand)]
+    action: A,
+    #[command(flatten)]
+    access: Access,
+}
+
+#[derive(clap::Args)]
+pub struct Single<A: clap::Args> {
+    #[command(flatten)]
+    action: A,
+    #[command(flatten)]
+    access: Access,
+}
+
+type Run<A> = fn(A, &Client, Output) -> anyhow::Result<()>;
+
+impl<A: clap::Subcommand> Group<A> {
+    fn run(self, run: Run<A>) -> anyhow::Result<()> {
+        run(self.action, &self.access.connect()?, self.access.output())
+    }
+}
+
+impl<A: clap::Args> Single<A> {
+    fn run(self, run: Run<A>) -> anyhow::Result<()> {
+        run(self.action, &self.access.connect()?, self.access.output())
+    }
+}
+
+impl Command {
+    pub fn run(self) -> anyhow::Result<()> {
+        let result = match self {
+            Self::Tenant(command) => command.run(tenant::run),
+            Self::Tier(command) => command.run(tier::run),
+            Self::Key(command) => command.run(key::run),
+            Self::TrustGroup(command) => command.run(trust_group::run),
+            Self::Credit(command) => command.run(ledger::credit),
+            Self::Correction(command) => command.run(ledger::correct),
+            Self::Usage(command) => command.run(usage::run),
+            Self::Model(command) => command.run(model::run),
+            Self::Pool(command) => command.run(pool::run),
+            Self::Proxies(command) => command.run(proxies::run),
+            Self::Log(command) => command.run(log::run),
+            Self::Audit(args) => return audit::run(args),
+        };
+        // A reader such as `head` has had enough.
+        let reader_left = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
+        result
+            .or_else(|error| if error.downcast_ref().is_some_and(reader_left) { Ok(()) } else { Err(error) })
+    }
+}

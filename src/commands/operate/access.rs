@@ -1,0 +1,85 @@
+//! How a command finds control, and the flags that all commands share.
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, bail, ensure};
+use saltgate_admin::Client;
+
+use super::Output;
+use crate::local::{DEFAULT_DIR, StackFile};
+
+const URL_VARIABLE: &str = "SALTGATE_ADMIN_URL";
+const TOKEN_FILE_VARIABLE: &str = "SALTGATE_ADMIN_TOKEN_FILE";
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Common options")]
+pub struct Access {
+    /// The directory of a running `saltgate up` [default: .saltgate]
+    #[arg(long, global = true, value_name = "DIR", conflicts_with_all = ["url", "token_file"])]
+    dir: Option<PathBuf>,
+    /// Control's admin address; with standbys, all of them, with commas between [env: SALTGATE_ADMIN_URL]
+    #[arg(long, global = true, value_name = "URL")]
+    url: Option<String>,
+    /// The file that holds the admin token [env: SALTGATE_ADMIN_TOKEN_FILE]
+    #[arg(long, global = true, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// Print JSON, as the admin API gives it
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+impl Access {
+    pub fn output(&self) -> Output {
+        if self.json { Output::Json } else { Output::Table }
+    }
+
+    /// The environment is read here and not by clap, so that `--dir` wins over it.
+    pub fn connect(&self) -> anyhow::Result<Client> {
+        if let Some(dir) = &self.dir {
+            return local(dir);
+        }
+        let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
+        let urls = self.url.clone().or_else(|| variable(URL_VARIABLE));
+        let token_file = self.token_file.clone().or_else(|| variable(TOKEN_FILE_VARIABLE).map(PathBuf::from));
+        match (urls, token_file) {
+            (Some(urls), Some(token_file)) => leader(&urls, &read_token(&token_file)?),
+            (Some(_), None) => bail!("a URL needs a token: give --token-file, or set {TOKEN_FILE_VARIABLE}"),
+            (None, Some(_)) => bail!("a token needs a URL: give --url, or set {URL_VARIABLE}"),
+            (None, None) => local(Path::new(DEFAULT_DIR))
+                .context("control was not found; give --dir, or --url and --token-file"),
+        }
+    }
+}
+
+fn local(dir: &Path) -> anyhow::Result<Client> {
+    let control = StackFile::read(dir)?.control;
+    Ok(Client::new(&control.url, control.token)?)
+}
+
+fn read_token(file: &Path) -> anyhow::Result<String> {
+    let text =
+        fs::read_to_string(file).with_context(|| format!("cannot read the token file {}", file.display()))?;
+    let token = text.trim_start_matches('\u{feff}').trim();
+    ensure!(
+        !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()),
+        "{} must hold the admin token and nothing else",
+        file.display()
+    );
+    Ok(token.to_owned())
+}
+
+fn leader(urls: &str, token: &str) -> anyhow::Result<Client> {
+    if !urls.contains(',') {
+        return Ok(Client::new(urls, token)?);
+    }
+    for url in urls.split(',') {
+        let client = Client::new(url.trim(), token)?;
+        if client.leads() {
+            return Ok(client);
+        }
+    }
+    bail!("none of {urls} is the leader now; try again in a few seconds")
+}

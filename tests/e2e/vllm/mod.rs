@@ -1,0 +1,46 @@
+//! Against a real vLLM. `tests/vllm` starts one and runs these tests, one at a time.
+
+mod billing;
+mod counting;
+mod isolation;
+
+use crate::{
+    harness::*,
+    sdk::{Sdk, Trial},
+};
+
+fn setting(name: &str) -> String {
+    std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set: run `make test-vllm`"))
+}
+
+fn engine() -> Client {
+    Client::new(&setting("SALTGATE_TEST_ENGINE"))
+}
+
+fn builder() -> Builder {
+    Stack::builder().engine(&engine().url())
+}
+
+/// The sum of one of the engine's metrics over its labels.
+fn engine_metric(name: &str) -> f64 {
+    let text = engine().get("/metrics").expect(200).text();
+    let samples =
+        text.lines().filter_map(|line| line.strip_prefix(name)?.strip_prefix('{')?.rsplit_once(' '));
+    samples.map(|(_, value)| value.parse::<f64>().unwrap()).reduce(|a, b| a + b).expect(name)
+}
+
+fn wait_engine_idle() {
+    wait_until("the engine is idle", || engine_metric("vllm:num_requests_running") == 0.0);
+}
+
+#[test]
+#[ignore = "needs vLLM"]
+fn the_python_sdk() {
+    Trial::on(builder()).serve(Sdk::Python);
+}
+
+#[test]
+#[ignore = "needs vLLM"]
+fn the_node_sdk() {
+    Trial::on(builder()).serve(Sdk::Node);
+}
