@@ -3,6 +3,7 @@
 mod control;
 mod init;
 mod loadgen;
+mod operate;
 mod proxy;
 mod sim;
 mod up;
@@ -21,6 +22,8 @@ pub enum Command {
     Sim(sim::Args),
     /// Send traffic to a gateway or an engine, and report latency and throughput
     Loadgen(loadgen::Args),
+    #[command(flatten)]
+    Operate(operate::Command),
 }
 
 impl Command {
@@ -32,6 +35,7 @@ impl Command {
             Self::Control(args) => control::run(args),
             Self::Sim(args) => sim::run(args),
             Self::Loadgen(args) => loadgen::run(args),
+            Self::Operate(command) => command.run(),
         }
     }
 }

@@ -1,10 +1,15 @@
 //! Real processes, end to end.
 
+mod chaos;
+mod control;
+mod crashes;
 mod engines;
 mod harness;
 mod limits;
+mod privacy;
 mod recorded_clients;
 mod relay;
 mod sdk;
 mod serving;
+mod up;
 mod vllm;

@@ -79,7 +79,7 @@ fn no_log_has_a_prompt_a_completion_a_salt_or_a_key() {
     engine().get(&last).expect(404);
     let engine_log = wait_for("the engine's log", || {
         let log =
-            String::from_utf8_lossy(&fs::read(setting("SALTGATE_TEST_ENGINE_LOG")).unwrap()).into_owned();
+            String::from_utf8_lossy(&fs::read(setting("VLLM_CPU_LOG")).unwrap()).into_owned();
         log.contains(&last).then_some(log)
     });
     let master =

@@ -1,4 +1,4 @@
-//! Against a real vLLM. `tests/vllm` starts one and runs these tests, one at a time.
+//! Against a real vLLM. `make test-vllm` starts one and runs these tests, one at a time.
 
 mod billing;
 mod counting;
@@ -14,7 +14,7 @@ fn setting(name: &str) -> String {
 }
 
 fn engine() -> Client {
-    Client::new(&setting("SALTGATE_TEST_ENGINE"))
+    Client::new(&setting("VLLM_CPU_URL"))
 }
 
 fn builder() -> Builder {

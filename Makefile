@@ -1,0 +1,51 @@
+# Each target installs what it lacks first. `make help` lists them.
+
+CARGO ?= cargo
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+export CARGO
+# Where tools/install puts programs on a machine whose package manager it cannot use.
+export PATH := $(PATH):$(CURDIR)/target/programs/bin
+
+.PHONY: help up build test test-vllm perf soak lint
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
+
+build: ## Build target/release/saltgate
+	@tools/install compiler
+	$(CARGO) build --release --locked --workspace
+
+up: build ## Run a gateway. ENGINE=URL fronts a vLLM, ENGINE=cpu starts one; ARGS go to `saltgate up`
+	@tools/install postgres
+ifeq ($(ENGINE),cpu)
+	@tools/install python
+	@tools/vllm-cpu/with -- $(TARGET)/release/saltgate up --engine {} $(ARGS)
+else
+	@exec $(TARGET)/release/saltgate up $(addprefix --engine ,$(ENGINE)) $(ARGS)
+endif
+
+test: ## Run every test that needs no GPU and no vLLM
+	@tools/install compiler postgres python node
+	@tests/sdk/install
+	$(CARGO) test --locked --workspace --no-fail-fast
+
+test-vllm: ## Run the SDK, billing, counting and isolation tests against vLLM on the CPU
+	@tools/install compiler postgres python node
+	@tests/sdk/install
+	$(CARGO) test --locked --workspace --test e2e --no-run
+	@tools/vllm-cpu/with --trust-request-chat-template -- \
+		$(CARGO) test --locked --workspace --test e2e -- --ignored --test-threads=1 vllm::
+
+perf: build ## Measure the gateway beside nginx. BENCH=scale or settlement picks another; QUICK=1 only rehearses
+	@tools/install postgres nginx
+	$(TARGET)/release/saltgate-perf $(BENCH) --saltgate $(TARGET)/release/saltgate $(if $(QUICK),--quick) $(ARGS)
+
+soak: ## Simulate 100,000 seeds, then kill and pause real processes 200 times
+	@tools/install compiler postgres
+	SALTGATE_SEEDS=100000 $(CARGO) test --release --locked --workspace --test simulation -- --nocapture
+	SALTGATE_CHAOS_FAULTS=200 $(CARGO) test --release --locked --workspace --test e2e -- --nocapture chaos::
+
+lint: ## Check formatting, and run the linters and the type checker
+	@tools/install compiler python node shellcheck
+	@tests/sdk/install
+	@tools/lint
