@@ -1,5 +1,6 @@
 //! Real processes, end to end.
 
+mod admin;
 mod chaos;
 mod control;
 mod crashes;
