@@ -66,14 +66,16 @@ fn each_kind_of_corrupt_row_is_caught() {
     let stack = start();
     fill_books(&stack);
     let audit = || run(saltgate(&["audit", "--json", "--database-url", &stack.database_url()]));
-    let unguarded = |statements: String| stack.sql(&format!("SET session_replication_role = replica; {statements}"));
+    let unguarded =
+        |statements: String| stack.sql(&format!("SET session_replication_role = replica; {statements}"));
     assert_eq!(audit().json()["totals"]["arrears"], "7.6");
 
     for (table, change, check) in CORRUPTIONS {
         unguarded(format!("CREATE TABLE kept AS TABLE {table}; {change}"));
         let output = audit();
         let report: Value = serde_json::from_str(&output.stdout).expect(&output.stderr);
-        let found = report["checks"].as_array().unwrap().iter().find(|found| found["name"] == *check).unwrap();
+        let found =
+            report["checks"].as_array().unwrap().iter().find(|found| found["name"] == *check).unwrap();
         assert!(found["faults"] != 0 && output.status.code() == Some(1), "{change}\n{report:#}");
 
         unguarded(format!(

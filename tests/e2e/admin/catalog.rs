@@ -11,12 +11,14 @@ fn engines_and_models_come_and_go_without_a_restart() {
     let [first, second] = [(); 2].map(|()| Sim::start(config.clone()));
     let ask = |model| chat(&stack, &stack.first.key, json!({"model": model}));
     let served_by = |sim: &Sim| {
-        let reply = wait_for("the engine is proven", || Some(ask("tiny")).filter(|reply| reply.status == 200));
+        let reply =
+            wait_for("the engine is proven", || Some(ask("tiny")).filter(|reply| reply.status == 200));
         assert_eq!(sim.account(reply.request_id()).state, "finished");
     };
 
     cli(&stack, &format!("pool create lab --engine {}", first.url())).ok();
-    let settings = "--pool lab --price 1,2 --context-tokens 4096 --tokenizer builtin:simulated --aliases tiny";
+    let settings =
+        "--pool lab --price 1,2 --context-tokens 4096 --tokenizer builtin:simulated --aliases tiny";
     cli(&stack, &format!("model create lab/tiny {settings}")).ok();
     served_by(&first);
     assert_has(&cli(&stack, "model list").ok(), "lab/tiny");

@@ -32,7 +32,10 @@ fn closing_ends_streams_settles_them_and_retires_the_id() {
     for refused in ["key create ID", "tenant resume ID", "credit add ID 1"] {
         assert_has(&cli(&stack, &refused.replace("ID", &tenant.id)).error(), "closed");
     }
-    assert_eq!(cli_json(&stack, &format!("correction payout {} --reason closed", tenant.id))["amount"], "-9.994");
+    assert_eq!(
+        cli_json(&stack, &format!("correction payout {} --reason closed", tenant.id))["amount"],
+        "-9.994"
+    );
     stack.audit().ok();
 }
 
@@ -42,13 +45,17 @@ fn a_tenant_stays_closing_while_a_proxy_may_hold_its_usage() {
     let tenant = stack.tenant(json!({}), "10");
     stack.bill(chat(&stack, &tenant.key, json!({"max_tokens": 1})).request_id());
     stack.taps[0].cut();
-    wait_until("it serves without control", || chat(&stack, &tenant.key, json!({"max_tokens": 2})).status == 200);
+    wait_until("it serves without control", || {
+        chat(&stack, &tenant.key, json!({"max_tokens": 2})).status == 200
+    });
 
     let close = format!("tenant close {} --reason left --json", tenant.id);
     assert_has(&cli(&stack, &close).error(), "run this again");
     assert_eq!(cli_json(&stack, &format!("tenant show {}", tenant.id))["status"], "closing");
 
     stack.taps[0].mend();
-    let closure = wait_for("the tenant is closed", || Some(cli(&stack, &close)).filter(|output| output.status.success()));
+    let closure = wait_for("the tenant is closed", || {
+        Some(cli(&stack, &close)).filter(|output| output.status.success())
+    });
     assert_eq!(closure.json()["statement"]["charges"], "0.003");
 }

@@ -31,7 +31,10 @@ fn every_correction_is_made_once_and_shows_on_the_invoice() {
     assert_eq!(column(&held(), "request_id"), [impossible.as_str()]);
     assert_eq!(cli_json(&stack, &format!("usage --tenant {id}"))["quarantined_requests"], 1);
     let counts = "--prompt-tokens 50 --completion-tokens 10";
-    assert_eq!(twice(format!("correction resolve {id} {impossible} {counts} --reason recount")), ["-0.7", "7.3", "0"]);
+    assert_eq!(
+        twice(format!("correction resolve {id} {impossible} {counts} --reason recount")),
+        ["-0.7", "7.3", "0"]
+    );
     assert_eq!((held(), stack.bill(&impossible).cost), (json!([]), money("0.7")));
 
     assert_has(&cli(&stack, &format!("correction payout {id} 8 --reason asked")).error(), "7.3");
@@ -47,7 +50,10 @@ fn every_correction_is_made_once_and_shows_on_the_invoice() {
     assert_eq!(column(&invoice["entries"], "kind"), kinds);
     let reasons = ["null", "garbled", "recount", "asked", "chargeback", "null", "goodwill"];
     assert_eq!(column(&invoice["entries"], "reason"), reasons);
-    assert_eq!(["credits", "corrections", "charges", "closing_balance"].map(|sum| &invoice[sum]), ["11", "-7.8", "3.2", "0"]);
+    assert_eq!(
+        ["credits", "corrections", "charges", "closing_balance"].map(|sum| &invoice[sum]),
+        ["11", "-7.8", "3.2", "0"]
+    );
     assert_eq!(cli_json(&stack, &format!("log --tenant {id}")).as_array().unwrap().len(), 2 + kinds.len());
 
     stack.credit(&tenant, "5");

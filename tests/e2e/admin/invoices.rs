@@ -26,7 +26,10 @@ fn periods_add_up_whatever_became_of_the_prices_and_the_model() {
         assert_eq!(sums("--month 2999-01"), ["95.6", "0", "95.6"]);
         assert_eq!(column(&usage("")["lines"], "cost"), ["2", "2.4"]);
         assert_eq!(column(&usage("--requests"), "cost"), ["2", "2.4"]);
-        assert_eq!(column(&usage("--daily"), "cost").iter().map(|cost| money(cost)).sum::<Money>(), money("4.4"));
+        assert_eq!(
+            column(&usage("--daily"), "cost").iter().map(|cost| money(cost)).sum::<Money>(),
+            money("4.4")
+        );
     };
     check();
     wait_until("both are in the rollups", || stack.sql("SELECT sum(requests) FROM rollups") == [["2"]]);
@@ -44,13 +47,17 @@ fn csv_keeps_names_as_text_and_its_amounts_add_up() {
 
     let sheet = cli(&stack, &format!("usage --tenant {} --csv", tenant.id)).ok();
     let mut reader = csv::Reader::from_reader(sheet.as_bytes());
-    let rows: Vec<std::collections::HashMap<String, String>> = reader.deserialize().map(Result::unwrap).collect();
+    let rows: Vec<std::collections::HashMap<String, String>> =
+        reader.deserialize().map(Result::unwrap).collect();
     let rows = json!(rows);
     assert_eq!(column(&rows, "kind"), ["opening_balance", "usage", "credit", "closing_balance"]);
     assert_eq!(column(&rows, "amount"), ["0", "-1.2", "5", "3.8"]);
     assert_eq!([&rows[2]["id"], &rows[2]["reason"]], ["'=SUM(A1)", reason]);
 
     let table = cli(&stack, &format!("usage --tenant {}", tenant.id)).ok();
-    assert!(table.lines().any(|line| line.starts_with("closing balance") && line.ends_with(" 3.8")), "{table}");
+    assert!(
+        table.lines().any(|line| line.starts_with("closing balance") && line.ends_with(" 3.8")),
+        "{table}"
+    );
     assert_has(&table, &stack.model);
 }

@@ -28,7 +28,10 @@ fn spend(stack: &Stack, tenant: &Tenant, [prompt, cached, completion]: [u32; 3])
         },
     })
     .to_string();
-    let raw = format!("HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: {}\r\n\r\n{body}", body.len());
+    let raw = format!(
+        "HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: {}\r\n\r\n{body}",
+        body.len()
+    );
     stack.sim().fault(json!({"kind": "script", "marker": "Scripted?", "count": 1, "steps": [{"raw": raw}]}));
     let request = stack.completion(json!({"prompt": "Scripted?", "max_tokens": 10}));
     let reply = stack.client().with_key(&tenant.key).post(COMPLETIONS, &request).expect(200);

@@ -15,19 +15,22 @@ fn a_script_creates_funds_limits_and_reads_a_tenant() {
     ok("POST", "/tenants", json!({"id": "acme", "tier": "reserved", "padding": false, "limits": limits}));
     assert_eq!(call(&stack, "POST", "/tenants", json!({"id": "acme"})).refusal(), (409, "conflict".into()));
 
-    let credit = |amount| call(&stack, "POST", "/tenants/acme/credits", json!({"id": "wire-1", "amount": amount}));
+    let credit =
+        |amount| call(&stack, "POST", "/tenants/acme/credits", json!({"id": "wire-1", "amount": amount}));
     assert_eq!(credit("20").expect(200).json()["repeated"], false);
     assert_eq!(credit("20.00").expect(200).json()["repeated"], true);
     credit("21").expect(409);
 
     let issued = ok("POST", "/tenants/acme/keys", json!({}));
     let text = |field: &str| issued[field].as_str().unwrap().to_owned();
-    let acme = Tenant { id: "acme".into(), key: text("key"), key_id: text("id"), trust_group: text("trust_group") };
+    let acme =
+        Tenant { id: "acme".into(), key: text("key"), key_id: text("id"), trust_group: text("trust_group") };
     assert!(ok("GET", &format!("/keys/{}", acme.key_id), Value::Null).get("key").is_none());
 
     let ids = [[100, 90, 5], [7, 0, 1], [1, 0, 0]].map(|tokens| spend(&stack, &acme, tokens));
     let first = ok("GET", "/usage?tenant=acme&limit=2", Value::Null);
-    let rest = ok("GET", &format!("/usage?tenant=acme&after={}", first["next"].as_str().unwrap()), Value::Null);
+    let rest =
+        ok("GET", &format!("/usage?tenant=acme&after={}", first["next"].as_str().unwrap()), Value::Null);
     assert_eq!([column(&first["data"], "request_id"), column(&rest["data"], "request_id")].concat(), ids);
     assert!(rest["next"].is_null());
     let expected = json!({
@@ -44,7 +47,10 @@ fn a_script_creates_funds_limits_and_reads_a_tenant() {
     assert_eq!(["rpm", "tpm", "streams"].map(|name| &tenant["limits"][name]), [60, 90000, 2048]);
 
     let (salt, priority) = upstream(&stack, &acme.key);
-    assert_eq!(ok("POST", &format!("/trust-groups/{}/rotate", acme.trust_group), Value::Null)["generation"], 2);
+    assert_eq!(
+        ok("POST", &format!("/trust-groups/{}/rotate", acme.trust_group), Value::Null)["generation"],
+        2
+    );
     assert_ne!(upstream(&stack, &acme.key).0, salt);
     assert_eq!((priority, upstream(&stack, &stack.first.key).1), (1, 2));
     ok("DELETE", &format!("/keys/{}", acme.key_id), Value::Null);
@@ -58,7 +64,10 @@ fn a_script_creates_funds_limits_and_reads_a_tenant() {
 
     stack.pause(Part::Proxy(0));
     let late = call(&stack, "PATCH", "/tenants/acme", json!({"status": "suspended"})).expect(202).json();
-    assert_eq!((late["status"].as_str(), late["unconfirmed"].as_array().unwrap().len()), (Some("suspended"), 1));
+    assert_eq!(
+        (late["status"].as_str(), late["unconfirmed"].as_array().unwrap().len()),
+        (Some("suspended"), 1)
+    );
 }
 
 #[test]
@@ -100,7 +109,13 @@ fn bad_input_is_named_and_changes_nothing() {
         ("POST", "/models", model(json!({"pool": "none"})), 400, "none"),
         ("POST", "/models", model(json!({"tokenizer": "/no/such/folder"})), 400, "/no/such/folder"),
         ("POST", "/models", model(json!({"aliases": [stack.model]})), 409, "already names"),
-        ("POST", "/models", model(json!({"prices": {"input": "1", "output": "1", "cached": "2"}})), 400, "cached"),
+        (
+            "POST",
+            "/models",
+            model(json!({"prices": {"input": "1", "output": "1", "cached": "2"}})),
+            400,
+            "cached",
+        ),
         ("POST", "/pools/main/engines", json!({"url": "gpu-1:8000"}), 400, "http://"),
         ("DELETE", "/pools/main", Value::Null, 409, &stack.model),
         ("GET", "/usage?limit=0", Value::Null, 400, "limit"),
@@ -135,7 +150,10 @@ fn the_openapi_document_is_whole_and_each_route_in_it_needs_the_token() {
             stranger.request(&method, &url, "").expect(401);
             stranger.with_key(&stack.first.key).request(&method, &url, "").expect(401);
             let reply = stack.admin_http(0).request(&method, &url, "");
-            assert!(reply.status < 500 && reply.status != 405 && reply.refusal().1 != "no_route", "{reply:?}");
+            assert!(
+                reply.status < 500 && reply.status != 405 && reply.refusal().1 != "no_route",
+                "{reply:?}"
+            );
         }
     }
 }

@@ -82,7 +82,9 @@ fn a_failure_before_output_is_a_status_and_is_free(rig: &Rig) {
         (raw("HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\n{}"), (502, "engine_failed"), "engine_failed"),
         (raw("not HTTP\r\n\r\n"), (502, "engine_failed"), "engine_failed"),
     ] {
-        [true, false].map(|stream| free(&fault, json!({"stream": stream}), refusal, outcome));
+        for stream in [true, false] {
+            free(&fault, json!({"stream": stream}), refusal, outcome);
+        }
     }
     let long = json!({"kind": "say", "text": "x".repeat(100_000)});
     free(&long, json!({"stream": false}), (400, "reply_too_large"), "engine_failed");

@@ -78,8 +78,7 @@ fn no_log_has_a_prompt_a_completion_a_salt_or_a_key() {
     let last = format!("/end-of-{}", stack.first.id);
     engine().get(&last).expect(404);
     let engine_log = wait_for("the engine's log", || {
-        let log =
-            String::from_utf8_lossy(&fs::read(setting("VLLM_CPU_LOG")).unwrap()).into_owned();
+        let log = String::from_utf8_lossy(&fs::read(setting("VLLM_CPU_LOG")).unwrap()).into_owned();
         log.contains(&last).then_some(log)
     });
     let master =
