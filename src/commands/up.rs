@@ -116,9 +116,9 @@ fn operate(
 
     loop {
         let (mut restarted, began) = (supervisor.next_restarts()?, Instant::now());
-        if restarted.contains(&Part::Postgres) {
-            restarted.push(Part::Control);
-        }
+        // Control must find Postgres again, and each proxy must prove an engine that has returned.
+        restarted.push(Part::Control);
+        restarted.extend((0..layout.proxies.len()).map(Part::Proxy));
         for part in restarted {
             supervisor.wait_until_ready_or(part, began + RESTART_PATIENCE)?;
         }

@@ -98,7 +98,9 @@ fn every_recorded_request_is_served_or_refused_for_a_documented_reason() {
     assert!(compared > 50);
 
     stack.admin().change_model(MODEL, &serde_json::from_value(json!({"vision": true})).unwrap()).unwrap();
-    assert_served(&stack, &images[0], images[0].replay(&stack));
+    // The simulated model has no vision, so it is the engine that refuses now.
+    assert_eq!(images[0].replay(&stack).refusal(), (400, "engine_refused".to_owned()));
+    assert_eq!(stack.sim().requests("data:image/").len(), 1);
 
     for bill in stack.bills(&stack.first, served + 1) {
         let engine = stack.sim().account(&bill.request_id.to_string());

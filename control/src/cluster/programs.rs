@@ -16,7 +16,9 @@ pub fn find(major: Option<&str>) -> anyhow::Result<PathBuf> {
     versioned.sort_by_key(|entry| entry.file_name().to_string_lossy().parse::<u32>().ok());
     env::split_paths(&env::var_os("PATH").unwrap_or_default())
         .chain(versioned.iter().rev().map(|entry| entry.path().join("bin")))
-        .filter(|folder| folder.is_absolute() && folder.join("initdb").is_file())
+        .filter(|folder| folder.is_absolute())
+        // A link on the PATH leads to the folder that has the other programs too.
+        .filter_map(|folder| Some(folder.join("initdb").canonicalize().ok()?.parent()?.to_owned()))
         .find(|folder| major.is_none_or(|major| major_version(folder).as_deref() == Some(major)))
         .with_context(|| {
             let wanted = major.map_or("a Postgres server".to_owned(), |major| {

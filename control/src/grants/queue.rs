@@ -106,7 +106,7 @@ impl Queue {
                     Err(Denial::Flawed) => Verdict::Deny(Denial::Flawed),
                     Err(denial) if sure == hopeful || exact => {
                         reply.refused = true;
-                        reply.refusal = self.to_cache(denial, sure == hopeful, &rooms, clock);
+                        reply.refusal = self.cacheable(denial, sure == hopeful, &rooms, clock);
                         Verdict::Deny(denial)
                     }
                     Err(_) => {
@@ -134,7 +134,7 @@ impl Queue {
     }
 
     /// A refusal is `lasting` if it would stand with every open request ended.
-    fn to_cache(
+    fn cacheable(
         &mut self,
         denial: Denial,
         lasting: bool,

@@ -86,8 +86,11 @@ fn a_failure_before_output_is_a_status_and_is_free(rig: &Rig) {
             free(&fault, json!({"stream": stream}), refusal, outcome);
         }
     }
-    let long = json!({"kind": "say", "text": "x".repeat(100_000)});
-    free(&long, json!({"stream": false}), (400, "reply_too_large"), "engine_failed");
+    let long = "x".repeat(100_001);
+    for framing in ["content-length: 100001\r\n\r\n", "transfer-encoding: chunked\r\n\r\n186a1\r\n"] {
+        let fault = raw(&format!("HTTP/1.1 200 OK\r\n{framing}{long}"));
+        free(&fault, json!({"stream": false}), (400, "reply_too_large"), "engine_failed");
+    }
 }
 
 fn a_refusal_keeps_its_words_unless_they_quote_the_salt(rig: &Rig) {

@@ -21,7 +21,7 @@ fn bad_input_is_refused_by_name() {
         (&["--listen", &taken], &taken),
         (&["--listen", &closed, "--admin-listen", &closed], "share"),
         (&["--set", "proxy.wrokers=2"], "`wrokers`"),
-        (&["--database-url", "mysql://a:hunter2@127.0.0.1/b"], "database_url"),
+        (&["--database-url", "mysql://a:hunter2@127.0.0.1/b"], "postgres://"),
         (&["--tokenizer", "/no/such/folder"], "/no/such/folder"),
     ] {
         let error = run(up_command(dir.path(), args)).error();
