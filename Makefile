@@ -19,7 +19,7 @@ up: build ## Run a gateway. ENGINE=URL fronts a vLLM, ENGINE=cpu starts one; ARG
 	@tools/install postgres
 ifeq ($(ENGINE),cpu)
 	@tools/install python
-	@tools/vllm-cpu/with -- $(TARGET)/release/saltgate up --engine {} $(ARGS)
+	@tools/with-engine tools/vllm-cpu/serve -- $(TARGET)/release/saltgate up --engine {} $(ARGS)
 else
 	@exec $(TARGET)/release/saltgate up $(addprefix --engine ,$(ENGINE)) $(ARGS)
 endif
@@ -29,11 +29,13 @@ test: ## Run every test that needs no GPU and no vLLM
 	@tests/sdk/install
 	$(CARGO) test --locked --workspace --no-fail-fast
 
+# So small a model would fill a structured reply with whitespace if it were allowed to.
 test-vllm: ## Run the SDK, billing, counting and isolation tests against vLLM on the CPU
 	@tools/install compiler postgres python node
 	@tests/sdk/install
 	$(CARGO) test --locked --workspace --test e2e --no-run
-	@tools/vllm-cpu/with --trust-request-chat-template -- \
+	@tools/with-engine tools/vllm-cpu/serve --trust-request-chat-template \
+		--structured-outputs-config '{"backend": "xgrammar", "disable_any_whitespace": true}' -- \
 		$(CARGO) test --locked --workspace --test e2e -- --ignored --test-threads=1 vllm::
 
 perf: build ## Measure the gateway beside nginx. BENCH=scale or settlement picks another; QUICK=1 only rehearses

@@ -16,6 +16,8 @@ const MAX_PRICE_PICOS: i128 = 1_000_000_000_000;
 pub enum InvalidAmount {
     #[error("expected a decimal number such as \"12.50\", with a point and no other separator")]
     NotDecimal,
+    #[error("the number is too large")]
+    TooLarge,
     #[error("at most {0} decimal places are allowed")]
     TooPrecise(u32),
     #[error("a price is between 0 and 1000000 per million tokens")]
@@ -29,7 +31,7 @@ fn parse_scaled(text: &str, places: u32) -> Result<i128, InvalidAmount> {
     let missing = places.checked_sub(decimal.scale()).ok_or(InvalidAmount::TooPrecise(places))?;
     // Decimal's 96 bits are the range in both directions, so whatever parses also prints.
     let scaled = decimal.mantissa().checked_mul(10_i128.pow(missing));
-    scaled.filter(|picos| picos.unsigned_abs() >> 96 == 0).ok_or(InvalidAmount::NotDecimal)
+    scaled.filter(|picos| picos.unsigned_abs() >> 96 == 0).ok_or(InvalidAmount::TooLarge)
 }
 
 fn write_scaled(f: &mut fmt::Formatter<'_>, value: i128, places: u32) -> fmt::Result {
@@ -230,9 +232,10 @@ mod tests {
 
     #[test]
     fn bad_amounts_are_named() {
-        for text in ["", "1,50", "1e3", "NaN", "$5", "1 000", "79228162514264337593543950335"] {
+        for text in ["", "1,50", "1e3", "NaN", "$5", "1 000"] {
             assert_eq!(text.parse::<Money>(), Err(InvalidAmount::NotDecimal), "{text}");
         }
+        assert_eq!("999999999999999999".parse::<Money>(), Err(InvalidAmount::TooLarge));
         assert_eq!("0.0000000000001".parse::<Money>(), Err(InvalidAmount::TooPrecise(12)));
         assert_eq!("0.0000001".parse::<Price>(), Err(InvalidAmount::TooPrecise(6)));
         assert_eq!("-1".parse::<Price>(), Err(InvalidAmount::PriceOutOfRange));

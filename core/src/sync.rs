@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     admit::{Denial, Needs, Room},
     catalog::{Account, Item},
-    ids::{PoolId, ProxyId, RunId},
+    ids::{KeyId, PoolId, ProxyId, RunId},
     money::Money,
     time::{Minute, UnixMs},
     usage::Record,
@@ -234,6 +234,9 @@ pub struct Report {
     pub spent: Money,
     /// The part of `spent` that the proxy knows to be settled.
     pub settled: Money,
+    /// In a tenant's account: the holds and unsettled charges of keys that have since got a spend limit.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub carried: Vec<(KeyId, Money)>,
     /// The latest recall that this answers, or 0.
     pub round: u64,
     /// The unused grants are running low.

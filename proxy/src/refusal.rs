@@ -154,7 +154,7 @@ impl fmt::Display for Refusal {
                 return write!(
                     f,
                     "This model's maximum context length is {limit} tokens for your account. The prompt has \
-                     {prompt_tokens}, which leaves no room for output. Shorten the prompt."
+                     at least {prompt_tokens}, which leaves no room for output. Shorten the prompt."
                 );
             }
             Self::BodyTooLarge { limit_bytes } => {

@@ -182,27 +182,40 @@ impl Request {
     /// The count that the engine will reach, less what images cost. Takes time in proportion to the
     /// prompt, so run it for a large body on a thread that relays nothing.
     pub fn count(&self, tokenizer: &Tokenizer) -> Result<PromptSize, Refusal> {
-        let len = |ids: Result<Vec<u32>, EncodeError>| match ids {
-            Ok(ids) => Ok(ids.len() as u64),
-            Err(error) => Err(self.unencodable(&error)),
+        self.count_within(tokenizer, u64::MAX)
+    }
+
+    /// The same, but counting may stop once a prompt has reached `context` tokens.
+    pub fn count_within(&self, tokenizer: &Tokenizer, context: u64) -> Result<PromptSize, Refusal> {
+        let len = |text: &str, encode: fn(&Tokenizer, &str) -> Result<Vec<u32>, EncodeError>| {
+            let count = tokenizer.excess(text, context).transpose();
+            let count = count.unwrap_or_else(|| Ok(encode(tokenizer, text)?.len() as u64));
+            count.map_err(|error| self.unencodable(&error))
         };
         if self.endpoint == Endpoint::Chat {
             let chat: Chat = serde_json::from_str(&self.rebuilt).map_err(|error| {
                 Refusal::invalid("messages", format!("The chat cannot be read: {error}."))
             })?;
-            return Ok(size([len(tokenizer.encode_chat(&chat))?]));
+            let text = tokenizer.render_chat(&chat).map_err(|error| self.unencodable(&error))?;
+            return Ok(size([len(&text, Tokenizer::encode_bare)?]));
         }
         let suffix = match &self.suffix {
-            Some(suffix) => len(tokenizer.encode_bare(&scan::decode(suffix)))? + SUFFIX_MARKER_TOKENS,
+            Some(suffix) => len(&scan::decode(suffix), Tokenizer::encode_bare)? + SUFFIX_MARKER_TOKENS,
             None => 0,
         };
-        let counts = self.findings.prompts.iter().map(|prompt| match prompt {
-            Prompt::Text(span) => {
-                Ok(len(tokenizer.encode(&scan::decode(&self.rebuilt[span.clone()])))? + suffix)
+        let mut counts = Vec::new();
+        for prompt in &self.findings.prompts {
+            counts.push(match prompt {
+                Prompt::Text(span) => {
+                    len(&scan::decode(&self.rebuilt[span.clone()]), Tokenizer::encode)? + suffix
+                }
+                Prompt::Ids(count) => *count,
+            });
+            if counts.last() >= Some(&context) {
+                break;
             }
-            Prompt::Ids(count) => Ok(*count),
-        });
-        Ok(size(counts.collect::<Result<Vec<_>, Refusal>>()?))
+        }
+        Ok(size(counts))
     }
 
     /// Appends the body that the engine gets.

@@ -176,7 +176,7 @@ impl World {
             }
             Job::ReadMinute(minute, reporters) => {
                 let used = self.database.minute(minute, &reporters);
-                self.reached.extend(used.iter().any(|used| used.1 > 0).then_some("journal stood in"));
+                self.reached.extend((!used.is_empty()).then_some("journal stood in"));
                 self.truth.forget_unreported(&reporters, &self.database);
                 return Some(Done::Minute(minute, used));
             }

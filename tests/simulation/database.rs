@@ -106,12 +106,14 @@ impl Database {
         situation
     }
 
-    pub fn minute(&self, minute: Minute, but: &[RunId]) -> Vec<(TenantId, u64, u64)> {
-        let usage = |tenant| {
-            let rows =
-                self.rows(tenant).filter(|row| row.admitted_at.minute() == minute && !but.contains(&row.run));
-            (tenant_id(tenant), rows.clone().count() as u64, rows.map(|row| row.window_tokens).sum())
-        };
-        (0..TENANTS.len()).map(usage).collect()
+    pub fn minute(&self, minute: Minute, but: &[RunId]) -> Vec<(TenantId, RunId, u64, u64)> {
+        let mut used = BTreeMap::<_, (u64, u64)>::new();
+        for row in
+            self.journal.values().filter(|row| row.admitted_at.minute() == minute && !but.contains(&row.run))
+        {
+            let (requests, tokens) = used.entry((row.tenant.clone(), row.run)).or_default();
+            (*requests, *tokens) = (*requests + 1, *tokens + row.window_tokens);
+        }
+        used.into_iter().map(|((tenant, run), (requests, tokens))| (tenant, run, requests, tokens)).collect()
     }
 }

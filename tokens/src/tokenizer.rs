@@ -8,6 +8,12 @@ use crate::chat::Chat;
 use crate::simulated;
 use crate::template::Template;
 
+/// Ordinary text has well under this many bytes a token.
+const PLAUSIBLE_BYTES_PER_TOKEN: u64 = 6;
+const PIECE_BYTES: usize = 32 << 10;
+/// More than cutting a text in two can add to its count.
+const CUT_TOKENS: u64 = 32;
+
 /// Why a prompt has no tokens. A template may quote the prompt, so the message is for the prompt's
 /// author and never for a log; `Debug` leaves it out.
 #[derive(thiserror::Error)]
@@ -84,6 +90,10 @@ impl Tokenizer {
         self.vocab_size
     }
 
+    pub fn is_simulated(&self) -> bool {
+        self.vocabulary.is_none()
+    }
+
     pub fn has_chat_template(&self) -> bool {
         self.chat.is_some() || self.tool_chat.is_some()
     }
@@ -96,6 +106,21 @@ impl Tokenizer {
     /// The ids of `text` alone.
     pub fn encode_bare(&self, text: &str) -> Result<Vec<u32>, EncodeError> {
         self.ids(text, false)
+    }
+
+    /// If `text` is far longer than `limit` tokens, some number from `limit` up to its count. The time and
+    /// memory that this takes depend on the limit, and not on the text's length.
+    pub fn excess(&self, mut text: &str, limit: u64) -> Result<Option<u64>, EncodeError> {
+        if (text.len() as u64) < limit.saturating_mul(PLAUSIBLE_BYTES_PER_TOKEN).max(2 * PIECE_BYTES as u64) {
+            return Ok(None);
+        }
+        let mut least = 0;
+        while least < limit && !text.is_empty() {
+            let (piece, rest) = text.split_at(text.floor_char_boundary(PIECE_BYTES));
+            least += (self.encode_bare(piece)?.len() as u64).saturating_sub(CUT_TOKENS);
+            text = rest;
+        }
+        Ok((least >= limit).then_some(least))
     }
 
     /// The text that the engine makes of a chat, up to where the assistant starts to write.

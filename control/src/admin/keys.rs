@@ -4,6 +4,7 @@ use axum::Json;
 use saltgate_admin::{
     Changed, IssuedKey, Key, KeyChange, NewKey, NewTrustGroup, Page, PageQuery, TrustGroup,
 };
+use saltgate_core::catalog::Account;
 use utoipa_axum::routes;
 
 use super::{
@@ -11,7 +12,7 @@ use super::{
     extract::{Body, Named, Options},
     leader::{Found, Reply},
 };
-use crate::registry::{keys, trust_groups};
+use crate::registry::{Error, keys, trust_groups};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -71,8 +72,22 @@ async fn revoke_key(leader: Leader, Named(id): Named) -> Reply<Key> {
 #[utoipa::path(post, path = "/keys/{id}/replace", responses((status = 200, body = Changed<IssuedKey>)))]
 async fn replace_key(leader: Leader, Named(id): Named) -> Reply<IssuedKey> {
     let mut edit = leader.begin().await?;
-    let key = keys::replace(&mut edit, &id).await?;
-    edit.commit(key).await
+    let (old, key) = keys::replace(&mut edit, &id).await?;
+    let mut replaced = edit.commit(key).await?;
+    if let Some(limit) = old.spend_limit {
+        // The old key's last requests count too. Nobody has seen the new key yet, so it has spent nothing.
+        let (tenant, key) = (old.tenant.parse().map_err(Error::from)?, id.parse().ok());
+        replaced.complete &= leader.hub.settles(Account { tenant, key }).await;
+        let mut edit = leader.begin().await?;
+        let left = Some((limit - keys::get(&edit.db, &id).await?.spent).at_least_zero());
+        let info = &mut replaced.changed.value.info;
+        if left != info.spend_limit {
+            let change = KeyChange { spend_limit: Some(left), ..KeyChange::default() };
+            *info = keys::change(&mut edit, &info.id, &change).await?;
+            replaced.complete &= edit.commit(()).await?.complete;
+        }
+    }
+    Ok(replaced)
 }
 
 /// List a tenant's trust groups.

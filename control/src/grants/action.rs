@@ -46,6 +46,6 @@ pub enum Done {
     Joined(RunId),
     Settled(Vec<(Session, Batch)>, Vec<Funds>),
     Swept(RunId, Vec<Funds>),
-    /// Each tenant's requests and tokens.
-    Minute(Minute, Vec<(TenantId, u64, u64)>),
+    /// Each tenant's requests and tokens on each run.
+    Minute(Minute, Vec<(TenantId, RunId, u64, u64)>),
 }

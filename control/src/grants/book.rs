@@ -1,6 +1,6 @@
 //! One tenant's limits, every proxy's stake in them, and the room that is left.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use saltgate_core::{
     admit::{Purse, Room},
@@ -38,13 +38,20 @@ pub(super) struct Book {
     tenant: TenantId,
     pub terms: Terms,
     stakes: BTreeMap<Holder, Stake>,
-    /// The sum of the stakes' claims, and of what the journal shows for proxies that never reported.
+    /// What the journal shows of the runs that have not reported to this leader.
+    journaled: BTreeMap<RunId, Claim>,
+    /// The sum of the stakes' claims and of those.
     total: Claim,
+    /// What each run carries in the tenant's account for keys that have since got a spend limit.
+    carried: BTreeMap<RunId, BTreeMap<KeyId, Money>>,
+    /// Revoked keys that have yet to be forgotten.
+    pub revoked: BTreeSet<KeyId>,
 }
 
 impl Book {
     pub fn new(tenant: TenantId) -> Self {
-        Self { tenant, terms: Terms::default(), stakes: BTreeMap::new(), total: Claim::default() }
+        let (terms, stakes, journaled, total, carried, revoked) = Default::default();
+        Self { tenant, terms, stakes, journaled, total, carried, revoked }
     }
 
     pub fn account(&self, holder: &Holder) -> Account {
@@ -69,20 +76,62 @@ impl Book {
         keys
     }
 
-    pub fn count_journal(&mut self, used: Share) {
-        self.total = self.total.plus(Claim { taken: used, gone: used, ..Claim::default() });
+    pub fn count_journal(&mut self, run: RunId, used: Share) {
+        let claim = Claim { taken: used, gone: used, ..Claim::default() };
+        self.total = self.total.plus(claim);
+        self.journaled.insert(run, claim);
     }
 
-    /// Call it when a minute has ended: a retired stake then claims nothing.
-    pub fn drop_retired(&mut self) {
+    /// The run has spoken for itself. Returns whether the journal had stood in for it.
+    pub fn discount_journal(&mut self, run: RunId) -> bool {
+        self.journaled.remove(&run).map(|claim| self.total = self.total.minus(claim)).is_some()
+    }
+
+    pub fn carry(&mut self, run: RunId, carried: &[(KeyId, Money)]) {
+        match carried {
+            [] => self.carried.remove(&run),
+            _ => self.carried.insert(run, carried.iter().cloned().collect()),
+        };
+    }
+
+    /// Drops what claims nothing in the new minute, and never will again.
+    pub fn end_minute(&mut self, minute: Minute) {
+        self.journaled.clear();
         self.stakes.retain(|_, stake| !stake.retired);
+        for key in std::mem::take(&mut self.revoked) {
+            if !self.is_key_quiet(&key, minute) {
+                self.revoked.insert(key);
+                continue;
+            }
+            for holder in self.stakes_of(&key).map(|(holder, _)| holder.clone()).collect::<Vec<_>>() {
+                self.stakes.remove(&holder);
+            }
+            self.terms.forget(&key);
+        }
+    }
+
+    fn stakes_of(&self, key: &KeyId) -> impl Iterator<Item = (&Holder, &Stake)> {
+        let end = |uuid| (Some(key.clone()), RunId(uuid));
+        self.stakes.range(end(Uuid::nil())..=end(Uuid::max()))
+    }
+
+    fn carried_for(&self, key: &KeyId) -> Money {
+        self.carried.values().filter_map(|keys| keys.get(key).copied()).sum()
+    }
+
+    /// Whether a key with a spend limit has no grant, open request or unsettled charge anywhere.
+    pub fn is_key_quiet(&self, key: &KeyId, minute: Minute) -> bool {
+        let is_quiet = |stake: &Stake| stake.is_idle(minute) && stake.claim().unsettled == Money::ZERO;
+        self.stakes_of(key).all(|(_, stake)| is_quiet(stake)) && self.carried_for(key) == Money::ZERO
     }
 
     fn key_purse(&self, key: &KeyId) -> Option<Purse> {
         let left = self.terms.key_left(key)?;
-        let end = |uuid| (Some(key.clone()), RunId(uuid));
-        let stakes = self.stakes.range(end(Uuid::nil())..=end(Uuid::max()));
-        Some(purse(left, stakes.fold(Claim::default(), |sum, (_, stake)| sum.plus(stake.claim()))))
+        let own = purse(
+            left,
+            self.stakes_of(key).fold(Claim::default(), |sum, (_, stake)| sum.plus(stake.claim())),
+        );
+        Some(Purse { held: own.held + self.carried_for(key), ..own })
     }
 
     pub fn rooms(&self, key: Option<&KeyId>, clock: &Clock) -> Rooms {

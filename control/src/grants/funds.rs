@@ -50,6 +50,10 @@ impl Terms {
         }
     }
 
+    pub fn forget(&mut self, key: &KeyId) {
+        self.key_spent.remove(key);
+    }
+
     pub fn limits(&self) -> &Limits {
         self.limits.as_ref().unwrap_or(&NO_LIMITS)
     }

@@ -18,7 +18,7 @@ use std::{collections::VecDeque, mem};
 
 use saltgate_core::{
     catalog::{Account, Item},
-    ids::{ProxyId, RunId, TenantId},
+    ids::{ProxyId, RunId},
     money::Money,
     sync::{Down, Envelope, Session, Share, Up},
     time::{Minute, Month, UnixMs},
@@ -95,7 +95,7 @@ impl Grants {
     fn enter(&mut self, minute: Minute) {
         if minute > self.clock.minute {
             self.clock.minute = minute;
-            self.tenants.end_minute();
+            self.tenants.end_minute(minute);
             if mem::replace(&mut self.clock.month, minute.start().month()) != self.clock.month {
                 self.grace_proxies = None;
             }
@@ -137,6 +137,7 @@ impl Grants {
                 self.settling += 1;
                 self.roster.actions.push(Action::Store(Job::Settle(session, batch)));
             }
+            Some((run, Up::Ready)) => self.tenants.discount_journal(run, &mut self.roster),
             Some((run, _)) => self.roster.hang_up(run),
             None => {}
         }
@@ -174,10 +175,16 @@ impl Grants {
                 self.roster.swept(run, &self.clock);
             }
             Done::Minute(minute, used) => {
-                for (tenant, requests, tokens) in used {
-                    self.tenants
-                        .count_journal(&tenant, Share { minute, requests, tokens, ..Share::default() });
-                    self.revise(Account::of_tenant(&tenant));
+                for (tenant, run, requests, tokens) in used {
+                    // It may have returned while the journal was being read.
+                    if !self.roster.has_reported(run) {
+                        self.tenants.count_journal(
+                            &tenant,
+                            run,
+                            Share { minute, requests, tokens, ..Share::default() },
+                        );
+                        self.revise(Account::of_tenant(&tenant));
+                    }
                 }
                 self.roster.open(&self.clock);
             }
@@ -270,9 +277,11 @@ impl Grants {
         self.roster.forget(proxy)
     }
 
-    /// Whether nothing of the tenant's is open or unsettled on a proxy that holds a lease. Asking has
-    /// proxies report, so ask again after a no.
-    pub fn is_quiet(&mut self, tenant: &TenantId) -> bool {
-        self.tenants.is_quiet(tenant, &mut self.roster, &self.clock) && self.roster.is_open()
+    /// Whether nothing of a tenant's is open or unsettled on any proxy, lapsed ones included; or nothing of a
+    /// key's on one that holds a lease. Asking has proxies report, so ask again after a no.
+    pub fn is_quiet(&mut self, account: &Account) -> bool {
+        self.tenants.is_quiet(account, &mut self.roster, &self.clock)
+            && self.roster.is_open()
+            && (account.key.is_some() || self.roster.has_heard_all())
     }
 }

@@ -22,6 +22,8 @@ enum Standing {
         dead: bool,
     },
     Lapsed,
+    /// It can no longer be serving, but its disk may hold usage.
+    Expired,
 }
 
 struct Link {
@@ -105,8 +107,11 @@ impl Roster {
     }
 
     fn recount(&mut self) {
-        self.proxies =
-            self.peers.values().map(|peer| peer.member.proxy).collect::<BTreeSet<_>>().len() as u32;
+        self.proxies = self.serving().map(|peer| peer.member.proxy).collect::<BTreeSet<_>>().len() as u32;
+    }
+
+    fn serving(&self) -> impl Iterator<Item = &Peer> {
+        self.peers.values().filter(|peer| peer.standing != Standing::Expired)
     }
 
     /// How many share the limits. A lapsed one counts, since it may be serving.
@@ -116,9 +121,10 @@ impl Roster {
 
     /// Returns the new session, and whether it may be welcomed at once.
     pub fn hello(&mut self, member: Member, now_ms: u64) -> Result<(Session, bool), String> {
-        let mut others =
-            self.peers.values().map(|peer| &peer.member).filter(|other| other.proxy != member.proxy);
-        if let Some(other) = others.find(|other| other.master_fingerprint != member.master_fingerprint) {
+        let differs = |other: &&Member| {
+            other.proxy != member.proxy && other.master_fingerprint != member.master_fingerprint
+        };
+        if let Some(other) = self.serving().map(|peer| &peer.member).find(differs) {
             return Err(format!("its master secret differs from that of the proxy at {}", other.name));
         }
         let run = member.run;
@@ -177,6 +183,7 @@ impl Roster {
             Up::Ready => {
                 (link.ready, peer.reported) = (true, true);
                 self.send_lease(run, clock);
+                return Some((run, Up::Ready));
             }
             Up::Applied { version } => peer.applied = peer.applied.max(version),
             Up::Engines(engines) => link.engines = engines,
@@ -216,6 +223,15 @@ impl Roster {
         heard.then(|| self.peers.iter().filter(|(_, peer)| peer.reported).map(|(&run, _)| run).collect())
     }
 
+    pub fn has_reported(&self, run: RunId) -> bool {
+        self.peers.get(&run).is_some_and(|peer| peer.reported)
+    }
+
+    /// Whether every run has replayed its spool, and none has been away since.
+    pub fn has_heard_all(&self) -> bool {
+        self.peers.values().all(Peer::is_ready)
+    }
+
     pub fn is_open(&self) -> bool {
         self.open
     }
@@ -240,7 +256,11 @@ impl Roster {
                 Standing::Leased if succeeded || clock.ms >= peer.lease_until_ms => {
                     self.sweep(run, succeeded)
                 }
-                Standing::Lapsed if succeeded || expired => self.remove(run),
+                Standing::Lapsed | Standing::Expired if succeeded => self.remove(run),
+                Standing::Lapsed if expired => {
+                    self.peers.entry(run).and_modify(|peer| peer.standing = Standing::Expired);
+                    self.recount();
+                }
                 _ => {}
             }
         }
@@ -276,7 +296,9 @@ impl Roster {
 
     /// Returns whether the proxy had lapsed. One that holds a lease is not forgotten.
     pub fn forget(&mut self, proxy: ProxyId) -> bool {
-        let lapsed = |peer: &&Peer| peer.member.proxy == proxy && peer.standing == Standing::Lapsed;
+        let lapsed = |peer: &&Peer| {
+            peer.member.proxy == proxy && matches!(peer.standing, Standing::Lapsed | Standing::Expired)
+        };
         let runs: Vec<RunId> = self.peers.values().filter(lapsed).map(|peer| peer.member.run).collect();
         runs.iter().for_each(|&run| self.remove(run));
         !runs.is_empty()
@@ -285,13 +307,13 @@ impl Roster {
     pub fn unconfirmed(&self, version: u64) -> BTreeSet<&str> {
         let behind =
             |peer: &&Peer| peer.applied < version && peer.standing != Standing::Sweeping { dead: true };
-        self.peers.values().filter(behind).map(|peer| peer.member.name.as_str()).collect()
+        self.serving().filter(behind).map(|peer| peer.member.name.as_str()).collect()
     }
 
     pub fn statuses(&self) -> Vec<ProxyStatus> {
         let status = |peer: &Peer| {
             let state = match peer.standing {
-                Standing::Sweeping { .. } | Standing::Lapsed => ProxyState::Lapsed,
+                Standing::Sweeping { .. } | Standing::Lapsed | Standing::Expired => ProxyState::Lapsed,
                 _ if self.is_granting(peer.member.run) => ProxyState::Connected,
                 _ if peer.link.is_some() => ProxyState::CatchingUp,
                 _ => ProxyState::Unreachable,

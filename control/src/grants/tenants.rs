@@ -11,6 +11,7 @@ use saltgate_core::{
     ids::{KeyId, RunId, TenantId},
     money::Money,
     sync::{Batch, Report, Session, Share},
+    time::Minute,
 };
 
 use super::{Clock, Funds, book::Book, queue::Queue, roster::Roster, stake::Stake};
@@ -47,7 +48,9 @@ impl Tenants {
                 Some(Account::of_tenant(id))
             }
             (Item::Key(key), _) | (Item::RemoveKey(_), Some(Item::Key(key))) => {
-                let limits = &mut self.get(&key.tenant).book.terms.key_limits;
+                let book = &mut self.get(&key.tenant).book;
+                book.revoked.extend(matches!(item, Item::RemoveKey(_)).then(|| key.id.clone()));
+                let limits = &mut book.terms.key_limits;
                 match key.spend_limit.filter(|_| matches!(item, Item::Key(_))) {
                     Some(limit) => _ = limits.insert(key.id.clone(), limit),
                     None => _ = limits.remove(&key.id)?,
@@ -90,6 +93,10 @@ impl Tenants {
         }
         book.change(&holder, |stake| stake.report(&report, clock.minute));
         book.restrain(holder.0.as_ref(), roster, clock);
+        if holder.0.is_none() {
+            book.carry(run, &report.carried);
+            report.carried.iter().for_each(|(key, _)| book.restrain(Some(key), roster, clock));
+        }
         queue.take_report(holder, session, report);
     }
 
@@ -102,8 +109,17 @@ impl Tenants {
         }
     }
 
-    pub fn count_journal(&mut self, tenant: &TenantId, used: Share) {
-        self.get(tenant).book.count_journal(used);
+    pub fn count_journal(&mut self, tenant: &TenantId, run: RunId, used: Share) {
+        self.get(tenant).book.count_journal(run, used);
+    }
+
+    /// The run has reported all that it has used, so the journal no longer stands in for it.
+    pub fn discount_journal(&mut self, run: RunId, roster: &mut Roster) {
+        for Tenant { book, .. } in self.by_id.values_mut() {
+            if book.discount_journal(run) {
+                book.reopen(roster);
+            }
+        }
     }
 
     /// Repeats the recalls that the run may have missed, ahead of the snapshot that it will confirm.
@@ -119,14 +135,15 @@ impl Tenants {
     pub fn retire(&mut self, run: RunId, roster: &mut Roster) {
         for Tenant { book, queue } in self.by_id.values_mut() {
             book.change_run(run, Stake::retire);
+            book.carry(run, &[]);
             book.reopen(roster);
             queue.stop_waiting_for(run);
         }
         self.due.extend(self.deadlines.iter().map(|(_, id)| id.clone()));
     }
 
-    pub fn end_minute(&mut self) {
-        self.by_id.values_mut().for_each(|tenant| tenant.book.drop_retired());
+    pub fn end_minute(&mut self, minute: Minute) {
+        self.by_id.values_mut().for_each(|tenant| tenant.book.end_minute(minute));
     }
 
     /// Returns the next deadline.
@@ -142,11 +159,15 @@ impl Tenants {
         self.deadlines.front().map(|&(deadline_ms, _)| deadline_ms)
     }
 
-    pub fn is_quiet(&mut self, id: &TenantId, roster: &mut Roster, clock: &Clock) -> bool {
-        let book = &mut self.get(id).book;
-        let active = book.holders(|stake| !stake.is_idle(clock.minute));
+    pub fn is_quiet(&mut self, account: &Account, roster: &mut Roster, clock: &Clock) -> bool {
+        let book = &mut self.get(&account.tenant).book;
+        let mut active = book.holders(|stake| !stake.is_idle(clock.minute));
+        active.retain(|(key, _)| account.key.is_none() || *key == account.key);
         book.recall(&active, 0, roster);
-        active.is_empty() && book.unsettled() == Money::ZERO
+        match &account.key {
+            Some(key) => book.is_key_quiet(key, clock.minute),
+            None => active.is_empty() && book.unsettled() == Money::ZERO,
+        }
     }
 
     pub fn accounts(&self) -> impl Iterator<Item = Account> {

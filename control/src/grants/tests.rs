@@ -101,6 +101,11 @@ fn a_lapsed_proxy_is_unconfirmed_for_as_long_as_it_may_serve() {
     assert_eq!(leader.grants.unconfirmed(version), ["proxy-2"]);
     leader.pass(1);
     assert!(leader.grants.unconfirmed(version).is_empty());
+
+    // Its disk may still hold usage, so no tenant can be closed until an operator gives that up.
+    let tenant = Account::of_tenant(&"acme".parse().unwrap());
+    assert_eq!((leader.states(), leader.grants.is_quiet(&tenant)), (vec![ProxyState::Lapsed], false));
+    assert!(leader.grants.forget(member(2, 2, "f").proxy) && leader.grants.is_quiet(&tenant));
 }
 
 #[test]

@@ -154,7 +154,8 @@ pub(super) async fn revoke_all(edit: &mut Edit, tenant: &str) -> Result<usize> {
 }
 
 /// Revokes a key, and issues one that keeps its cache, its settings and what is left of its limit.
-pub async fn replace(edit: &mut Edit, id: &str) -> Result<IssuedKey> {
+/// Returns both.
+pub async fn replace(edit: &mut Edit, id: &str) -> Result<(Key, IssuedKey)> {
     let old = get(&edit.db, id).await?;
     if old.revoked_at.is_some() || old.expires_at.is_some_and(|expiry| expiry <= edit.timestamp()) {
         return Err(Error::Conflict(format!(
@@ -172,8 +173,7 @@ pub async fn replace(edit: &mut Edit, id: &str) -> Result<IssuedKey> {
     let issued = issue(edit, &old.tenant, &new).await?;
     let detail = json!({"replaces": id, "spend_limit": new.spend_limit});
     edit.audit("key.replace", Some(&old.tenant), &issued.info.id, &detail).await?;
-    revoke(edit, id).await?;
-    Ok(issued)
+    Ok((revoke(edit, id).await?, issued))
 }
 
 fn check_settings(name: Option<&str>, spend_limit: Option<Money>) -> Result<()> {

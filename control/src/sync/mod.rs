@@ -7,8 +7,8 @@ mod writer;
 use std::time::Duration;
 
 use saltgate_core::{
-    catalog::Item,
-    ids::{ProxyId, TenantId},
+    catalog::{Account, Item},
+    ids::ProxyId,
     key::KeyHash,
     money::Money,
 };
@@ -27,6 +27,8 @@ use crate::{
     store::roster,
 };
 
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(5);
+const SETTLE_POLL: Duration = Duration::from_millis(20);
 const CONFIRM_WITHIN: Duration = Duration::from_secs(2);
 const INBOX_MESSAGES: usize = 1024;
 
@@ -94,11 +96,19 @@ impl Hub {
         self.ask(move |driver| driver.grants.forget(proxy)).await.unwrap_or(false)
     }
 
-    /// Whether nothing of the tenant's is open or unsettled on a proxy that holds a lease. Asking has
-    /// proxies report, so ask again after a no.
-    pub async fn is_quiet(&self, tenant: &TenantId) -> bool {
-        let tenant = tenant.clone();
-        self.ask(move |driver| driver.grants.is_quiet(&tenant)).await.unwrap_or(false)
+    /// Waits a few seconds for the last requests of a closing tenant or a revoked key to end and settle.
+    /// Returns whether they have.
+    pub async fn settles(&self, account: Account) -> bool {
+        let is_quiet = || {
+            let account = account.clone();
+            self.ask(move |driver| driver.grants.is_quiet(&account))
+        };
+        let quiet = async {
+            while is_quiet().await != Some(true) {
+                tokio::time::sleep(SETTLE_POLL).await;
+            }
+        };
+        tokio::time::timeout(SETTLE_TIMEOUT, quiet).await.is_ok()
     }
 
     fn tell(&self, call: impl FnOnce(&mut Driver) + Send + 'static) {

@@ -185,7 +185,7 @@ async fn the_journal_stands_in_for_runs_that_cannot_report_their_minute() {
 
     let mut usage = journal::minute_usage(&db.term, minute, &[live]).await.unwrap();
     usage.sort();
-    assert_eq!(usage, [(acme(), 4, 4231), (bolts.tenant, 1, 7)]);
+    assert_eq!(usage, [(acme(), RUN, 4, 4231), (bolts.tenant, RUN, 1, 7)]);
     assert_eq!(journal::minute_usage(&db.term, minute, &[live, RUN]).await.unwrap(), []);
 }
 

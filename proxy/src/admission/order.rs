@@ -12,7 +12,7 @@ use saltgate_core::{
 use super::{Caller, Gate, Meter, counting::Uncounted};
 use crate::{
     catalog::Served,
-    ledger::{Answer, Applicant, Ticket},
+    ledger::{Answer, Applicant, Prompt, Ticket},
     refusal::Refusal,
     request::Request,
 };
@@ -73,7 +73,7 @@ impl Gate {
         let context = model.context_tokens.min(limits.max_context_tokens);
         let applicant = applicant(caller, &request, model.name.clone(), needs, now);
         let request = Arc::new(request);
-        let prompt = Arc::new(Uncounted { request: request.clone(), served: served.clone() });
+        let prompt = Arc::new(Uncounted { request: request.clone(), served: served.clone(), context });
         let on_estimate = if estimate.longest.saturating_add(needs.output_tokens.into()) <= context.into() {
             self.0.desk.spend(applicant, Some(prompt.clone()), now_ms)
         } else {
@@ -81,7 +81,7 @@ impl Gate {
         };
         let ticket = match on_estimate {
             Ok(ticket) => ticket,
-            Err(applicant) => self.admit_counted(caller, applicant, prompt, context).await?,
+            Err(applicant) => self.admit_counted(caller, applicant, prompt).await?,
         };
         let max_tokens = ticket.max_tokens();
         let meter = Meter::new(ticket, caller.credential.revoked.clone(), self.0.origin);
@@ -94,14 +94,18 @@ impl Gate {
         caller: &Caller,
         mut applicant: Box<Applicant>,
         prompt: Arc<Uncounted>,
-        context: u32,
     ) -> Result<Ticket, Refusal> {
         let cached = |needs: &Needs| caller.credential.wallet.cached_refusal(needs, self.now());
         // What refuses the smallest request refuses this one, so a flood is never tokenized.
         if let Some(denial) = cached(&Needs::SMALLEST) {
             return Err(Refusal::Limit(denial));
         }
-        let size = self.0.counting.size(prompt.clone()).await?;
+        if prompt.is_huge()
+            && let Some(denial) = self.spent_limit(caller, &prompt.request, Flaw::Model).await
+        {
+            return Err(Refusal::Limit(denial));
+        }
+        let (size, context) = (self.0.counting.size(prompt.clone()).await?, prompt.context);
         let left = u64::from(context).saturating_sub(size.longest) as u32;
         if left == 0 {
             let refusal = Refusal::ContextLength { prompt_tokens: size.longest, limit: context };
@@ -127,21 +131,22 @@ impl Gate {
 
     /// A limit that comes earlier in the order than the request's flaw is named in its place.
     async fn refuse(&self, caller: &Caller, request: &Request, flaw: Flaw, refusal: Refusal) -> Refusal {
+        self.spent_limit(caller, request, flaw).await.map_or(refusal, Refusal::Limit)
+    }
+
+    /// The first limit that is used up, of those that come before `flaw` in the order. It takes nothing.
+    async fn spent_limit(&self, caller: &Caller, request: &Request, flaw: Flaw) -> Option<Denial> {
         let (wallet, needs, now) = (&caller.credential.wallet, Needs::flawed(flaw), self.now());
         if wallet.has_room(now.minute()) {
-            return refusal;
+            return None;
         }
         if let Some(denial) = wallet.cached_refusal(&needs, now) {
-            return Refusal::Limit(denial);
+            return Some(denial);
         }
-        match self
-            .0
-            .desk
-            .ask(applicant(caller, request, Arc::default(), needs, now), caller.tenant.limits)
-            .await
-        {
-            Ok(Answer::Denied(denial)) if denial != Denial::Flawed => Refusal::Limit(denial),
-            _ => refusal,
+        let applicant = applicant(caller, request, Arc::default(), needs, now);
+        match self.0.desk.ask(applicant, caller.tenant.limits).await {
+            Ok(Answer::Denied(denial)) if denial != Denial::Flawed => Some(denial),
+            _ => None,
         }
     }
 }

@@ -67,10 +67,16 @@ impl Keeper {
             self.snapshot.apply(item.clone());
             match item {
                 Item::Tenant(tenant) => self.put_tenant(tenant),
-                Item::RemoveTenant(id) => drop(self.tenants.remove(id)),
+                Item::RemoveTenant(id) => {
+                    self.tenants.remove(id);
+                    self.close_wallet(&Account::of_tenant(id));
+                }
                 Item::Key(key) => self.put_key(key),
                 Item::RemoveKey(id) => {
-                    self.take_key(id).inspect(|old| old.revoked.store(true, Ordering::Relaxed));
+                    if let Some(old) = self.take_key(id) {
+                        old.revoked.store(true, Ordering::Relaxed);
+                        self.close_wallet(&Account { tenant: old.key.tenant.clone(), key: Some(id.clone()) });
+                    }
                 }
                 Item::Model(_) | Item::RemoveModel(_) | Item::Pool(_) | Item::RemovePool(_) => {
                     topology_changed = true;
@@ -84,6 +90,10 @@ impl Keeper {
         if topology_changed {
             self.publish_topology();
         }
+    }
+
+    fn close_wallet(&mut self, account: &Account) {
+        self.wallets.remove(account).inspect(|wallet| wallet.close());
     }
 
     fn put_tenant(&mut self, tenant: &Tenant) {

@@ -12,10 +12,12 @@ use saltgate_core::{
     ids::{RequestId, RunId},
     money::Money,
     sync::{Batch, Report},
+    time::Minute,
     usage::Record,
 };
 
 use super::{
+    carried::Unsettled,
     desk::{Desk, Event, Waiting},
     holding::{Closed, CountJob, Holding},
     rations::Rations,
@@ -33,6 +35,7 @@ pub(super) struct Books {
     /// Accounts that may have something to report, or a recall to answer.
     touched: BTreeSet<Account>,
     finished: Vec<Record>,
+    unsettled: Unsettled,
     /// Asks that have been neither sent nor decided.
     pub asked: Vec<Waiting>,
     pub jobs: Vec<CountJob>,
@@ -47,6 +50,7 @@ impl Books {
             holdings: HashMap::default(),
             touched: BTreeSet::new(),
             finished: Vec::new(),
+            unsettled: Unsettled::default(),
             asked: Vec::new(),
             jobs: Vec::new(),
         }
@@ -104,7 +108,33 @@ impl Books {
         if let Some(freed) = ration_freed {
             self.rations.closed(account, freed, record.as_ref().map_or(Money::ZERO, Record::charge));
         }
+        record.iter().for_each(|record| self.unsettled.add(record));
         self.finished.extend(record);
+    }
+
+    /// These keys' new requests now go to accounts of their own.
+    pub fn limit_keys(&mut self, keys: Vec<Account>) {
+        self.read_events();
+        for Account { tenant, key } in keys {
+            if let Some((holding, key)) = self.known(&Account::of_tenant(&tenant)).zip(key) {
+                holding.carried.watch(key);
+            }
+        }
+    }
+
+    /// Forgets revoked keys and closed tenants, once nothing is left of them.
+    pub fn wind_up(&mut self, minute: Minute) {
+        self.holdings.retain(|account, holding| {
+            if !holding.wallet.is_closed() {
+                return true;
+            }
+            let is_over = holding.wind_up(minute);
+            if is_over {
+                self.rations.forget(account);
+            }
+            self.touched.insert(account.clone());
+            !is_over
+        });
     }
 
     /// Empties an account's counters, and leaves its holding exact but for takes in progress.
@@ -139,7 +169,7 @@ impl Books {
         let mut reports = Vec::new();
         self.touched.retain(|account| {
             let Some(holding) = self.holdings.get_mut(account) else { return false };
-            reports.extend(holding.report());
+            reports.extend(holding.report(&self.unsettled));
             holding.recall.is_some()
         });
         reports
@@ -179,9 +209,16 @@ impl Books {
 
     pub fn settled(&mut self, batch: &Batch) {
         batch.records.iter().filter(|record| record.degraded).for_each(|record| self.rations.settled(record));
-        for (account, spent) in batch.spent.iter().filter(|_| batch.run == self.run) {
+        if batch.run != self.run {
+            return;
+        }
+        batch.records.iter().for_each(|record| self.unsettled.remove(record));
+        for (account, spent) in &batch.spent {
             if let Some(holding) = self.holdings.get_mut(account) {
                 holding.settled = *spent;
+                if !holding.carried.is_empty() {
+                    self.touch(account);
+                }
             }
         }
     }
@@ -192,5 +229,32 @@ impl Books {
 
     pub fn checkpoint(&self, now_ms: u64) -> Vec<Record> {
         self.holdings.values().flat_map(|holding| holding.checkpoint(self.run, now_ms)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use saltgate_core::sync::Share;
+
+    use super::*;
+
+    #[test]
+    fn a_revoked_key_gives_back_its_grants_and_is_forgotten() {
+        let mut books = Books::new(RunId(uuid::Uuid::nil()));
+        let [revoked, _kept] = ["revoked", "kept"].map(|key| {
+            let wallet =
+                Arc::new(Wallet::new(Account { tenant: "acme".parse().unwrap(), key: key.parse().ok() }));
+            books.holding(&wallet).receive(Share { streams: 3, ..Share::default() }, Share::default());
+            wallet
+        });
+        revoked.close();
+        drop(revoked);
+        let mut returned = Vec::new();
+        for minute in 0..4 {
+            books.wind_up(Minute(minute));
+            books.answer_recalls();
+            returned.extend(books.reports().iter().map(|report| report.held.streams));
+        }
+        assert_eq!((returned, books.holdings.len()), (vec![0], 1));
     }
 }

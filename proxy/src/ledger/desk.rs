@@ -28,6 +28,11 @@ const MAX_WAITING: usize = 16_384;
 pub trait Prompt: Send + Sync {
     /// None if the prompt cannot be counted. It may take long.
     fn count(&self) -> Option<u64>;
+
+    /// Whether it may take seconds.
+    fn is_huge(&self) -> bool {
+        false
+    }
 }
 
 /// A request that wants to be admitted.

@@ -8,10 +8,12 @@ use saltgate_core::{
     ids::{RequestId, RunId},
     money::Money,
     sync::{Ask, Report, Share},
+    time::Minute,
     usage::{Outcome, Record},
 };
 
 use super::{
+    carried::{Carried, Unsettled},
     counters::MAX_MONEY,
     desk::Prompt,
     open::Open,
@@ -48,12 +50,15 @@ pub(super) struct Holding {
     pub spent: Money,
     pub settled: Money,
     open: HashMap<RequestId, Open, FixedState>,
+    pub carried: Carried,
     pub asks: Vec<Ask>,
     /// The recall being answered; 0 when the proxy gives its grants back unasked.
     pub recall: Option<u64>,
     answered: u64,
     /// Control has yet to hear of something that it cannot infer.
     pub report_due: bool,
+    /// Since when a closed account has had nothing left to do.
+    finished_in: Option<Minute>,
 }
 
 impl Holding {
@@ -69,10 +74,12 @@ impl Holding {
             spent: Money::ZERO,
             settled: Money::ZERO,
             open: HashMap::default(),
+            carried: Carried::default(),
             asks: Vec::new(),
             recall: None,
             answered: 0,
             report_due: false,
+            finished_in: None,
         }
     }
 
@@ -224,7 +231,9 @@ impl Holding {
     }
 
     /// The report to send now, if there is anything to say.
-    pub fn report(&mut self) -> Option<Report> {
+    pub fn report(&mut self, unsettled: &Unsettled) -> Option<Report> {
+        let holds = self.open.values().map(|open| (&open.flight.applicant.key, open.hold().money));
+        self.report_due |= self.carried.update(holds, unsettled);
         let (stock, level) = (self.stock, self.level.rolled(self.stock.minute));
         let wants_more = stock.requests * 2 < level.requests
             || stock.tokens * 2 < level.tokens
@@ -240,10 +249,25 @@ impl Holding {
             degraded: self.degraded,
             spent: self.spent,
             settled: self.settled,
+            carried: self.carried.list(),
             round: self.answered,
             wants_more,
             asks: mem::take(&mut self.asks),
         })
+    }
+
+    /// Has a closed account give back its grants. Returns whether it can be forgotten: no request can reach it,
+    /// and a whole minute has passed in which it neither held nor owed anything.
+    pub fn wind_up(&mut self, minute: Minute) -> bool {
+        if self.has_stock() {
+            self.start_recall(0);
+        }
+        let is_reachable = Arc::strong_count(&self.wallet) > 1;
+        if is_reachable || self.recall.is_some() || self.report_due || self.spent != self.settled {
+            self.finished_in = None;
+            return false;
+        }
+        minute.0 > self.finished_in.get_or_insert(minute).0 + 1
     }
 
     pub fn has_open(&self) -> bool {

@@ -6,6 +6,7 @@
 mod asks;
 mod billing;
 mod books;
+mod carried;
 mod clock;
 mod counters;
 mod desk;
@@ -17,7 +18,7 @@ mod session;
 mod ticket;
 mod wallet;
 
-use std::{mem, sync::Arc};
+use std::{collections::VecDeque, mem, sync::Arc};
 
 use saltgate_core::{
     catalog::{Account, Item},
@@ -81,6 +82,8 @@ pub struct Ledger<S> {
     outbox: Outbox<S>,
     uplink: Option<Uplink>,
     pages: Vec<Item>,
+    /// The keys with a spend limit in each update that is being applied.
+    limited_keys: VecDeque<Vec<Account>>,
     actions: Vec<Action>,
     has_catalog: bool,
     has_lease: bool,
@@ -120,6 +123,7 @@ impl<S: Spool> Ledger<S> {
             outbox,
             uplink: None,
             pages: Vec::new(),
+            limited_keys: VecDeque::new(),
             actions: Vec::new(),
             has_catalog: saved.is_some(),
             has_lease: false,
@@ -261,11 +265,19 @@ impl<S: Spool> Ledger<S> {
 
     fn update_catalog(&mut self, update: CatalogUpdate) {
         update.items.iter().for_each(|item| self.books.rations.learn(item));
+        let limited = update.items.iter().filter_map(|item| match item {
+            Item::Key(key) if key.spend_limit.is_some() => Some(key.account()),
+            _ => None,
+        });
+        self.limited_keys.push_back(limited.collect());
         self.actions.push(Action::Apply(update));
     }
 
     pub fn applied(&mut self, session: Session, version: u64) {
         self.has_catalog = true;
+        // Before the confirmation, so that a confirmed limit counts all that its key has open.
+        self.books.limit_keys(self.limited_keys.pop_front().unwrap_or_default());
+        self.send_reports();
         if let Some(uplink) = self.uplink.as_mut().filter(|uplink| uplink.sequence.session() == session) {
             uplink.snapshot_applied = true;
             self.send(Up::Applied { version });
@@ -302,9 +314,7 @@ impl<S: Spool> Ledger<S> {
         self.decide_asks(now_ms);
         let recalling = self.books.answer_recalls();
         // Reports go before batches: control must know of a charge before it is told that it has settled.
-        for report in self.books.reports() {
-            self.send(Up::Report(report));
-        }
+        self.send_reports();
         let checkpoint_due = now_ms >= self.checkpoint_at_ms || self.stopping;
         if now_ms >= self.spool_at_ms || checkpoint_due || self.books.finished() >= BATCH_RECORDS {
             self.spool_at_ms = now_ms + SPOOL_EVERY_MS;
@@ -320,6 +330,12 @@ impl<S: Spool> Ledger<S> {
         self.actions.extend(self.books.jobs.drain(..).map(Action::Count));
         let urgent = recalling || !self.books.asked.is_empty();
         (mem::take(&mut self.actions), if urgent { now_ms + 1 } else { self.spool_at_ms })
+    }
+
+    fn send_reports(&mut self) {
+        for report in self.books.reports() {
+            self.send(Up::Report(report));
+        }
     }
 
     fn decide_asks(&mut self, now_ms: u64) {
@@ -360,6 +376,7 @@ impl<S: Spool> Ledger<S> {
         self.checkpoint_at_ms = now_ms + CHECKPOINT_EVERY_MS;
         let saved_at = self.books.desk.control_time(now_ms);
         let skew_ms = saved_at.0 - self.system_origin.plus(now_ms).0;
+        self.books.wind_up(saved_at.minute());
         let open = self.books.checkpoint(now_ms);
         let checkpoint = Checkpoint { open, saved_at, skew_ms, contact_at: self.contact_at };
         self.outbox.save_checkpoint(&checkpoint);

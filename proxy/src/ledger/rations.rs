@@ -1,11 +1,15 @@
 //! What this proxy may admit on its own while it cannot reach control.
 
-use std::{collections::HashMap, iter};
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    iter,
+};
 
 use foldhash::fast::FixedState;
 use saltgate_core::{
     admit::{Denial, Needs, Purse, Room, decide},
     catalog::{Account, Grace, Item, Limits},
+    ids::{KeyId, TenantId},
     money::Money,
     sync::Share,
     time::UnixMs,
@@ -33,6 +37,7 @@ impl Ration {
 pub(super) struct Rations {
     proxies: u32,
     by_account: HashMap<Account, Ration, FixedState>,
+    tenants_of_keys: HashMap<KeyId, TenantId, FixedState>,
 }
 
 impl Rations {
@@ -40,7 +45,18 @@ impl Rations {
         match item {
             Item::Proxies(proxies) => self.proxies = *proxies,
             Item::Grace(account, grace) => {
-                self.by_account.entry(account.clone()).or_default().grace = Some(*grace)
+                self.tenants_of_keys.extend(account.key.clone().map(|key| (key, account.tenant.clone())));
+                self.by_account.entry(account.clone()).or_default().grace = Some(*grace);
+            }
+            Item::RemoveKey(id) => {
+                // A key that has drawn on its ration keeps its entry until its holding is wound up.
+                let account =
+                    self.tenants_of_keys.remove(id).map(|tenant| Account { tenant, key: Some(id.clone()) });
+                if let Some(Entry::Occupied(entry)) = account.map(|account| self.by_account.entry(account))
+                    && entry.get().used == Share::default()
+                {
+                    entry.remove();
+                }
             }
             _ => {}
         }
@@ -108,6 +124,10 @@ impl Rations {
 
     pub fn settled(&mut self, record: &Record) {
         self.change(&record.account(), |ration| ration.unsettled -= record.charge());
+    }
+
+    pub fn forget(&mut self, account: &Account) {
+        self.by_account.remove(account);
     }
 
     fn change(&mut self, account: &Account, change: impl Fn(&mut Ration)) {

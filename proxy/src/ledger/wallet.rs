@@ -1,5 +1,7 @@
 //! What workers may read and spend of one account.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use arc_swap::ArcSwapOption;
 use saltgate_core::{
     admit::{Denial, Needs, Room, decide},
@@ -17,6 +19,7 @@ pub struct Wallet {
     pub(super) refusal: ArcSwapOption<CachedRefusal>,
     pub(super) ungranted_requests: Windowed,
     pub(super) ungranted_tokens: Windowed,
+    closed: AtomicBool,
 }
 
 impl Wallet {
@@ -27,7 +30,17 @@ impl Wallet {
             refusal: ArcSwapOption::empty(),
             ungranted_requests: Windowed::default(),
             ungranted_tokens: Windowed::default(),
+            closed: false.into(),
         }
+    }
+
+    /// The key is revoked, or the tenant closed. Neither ever returns.
+    pub fn close(&self) {
+        self.closed.store(true, Relaxed);
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.closed.load(Relaxed)
     }
 
     /// Control's last refusal, if it holds for these needs too.

@@ -120,7 +120,8 @@ impl Driver {
                 self.updates.send(update).expect("the catalog's thread outlives the ledger")
             }
             Action::Count(CountJob { account, request_id, prompt }) => {
-                let (count, events) = (self.shared.counting.run(move || prompt.count()), self.events.clone());
+                let (count, events) =
+                    (self.shared.counting.run(prompt.is_huge(), move || prompt.count()), self.events.clone());
                 tokio::spawn(async move {
                     drop(events.send(Event::Counted(account, request_id, count.await.ok().flatten())).await);
                 });

@@ -180,7 +180,14 @@ impl<'a> Rebuilder<'a> {
             return Ok(());
         }
         self.check_not_reserved(&name)?;
-        let wanted = shortened(&name).to_ascii_lowercase();
+        let wanted = match shortened(&name).to_ascii_lowercase() {
+            // These belong to another endpoint.
+            other if ["prompt", "messages", "input"].contains(&other.as_str()) => {
+                let input = table.fields().find(|field| matches!(field.name, "prompt" | "messages"));
+                input.map_or(other, |field| field.name.to_owned())
+            }
+            wanted => wanted,
+        };
         let known =
             table.fields().filter(|field| field.action != Action::Refuse && !field.name.ends_with('*'));
         let nearest = known.map(|field| (strsim::jaro_winkler(&wanted, field.name), field.name));

@@ -1,31 +1,36 @@
 //! `GET /v1/models` and `/v1/models/{id}`.
 
 use percent_encoding::percent_decode_str;
-use saltgate_core::catalog::Model;
 use serde_json::{Value, json};
 
 use crate::{
     admission::{Caller, Gate},
+    catalog::Served,
     refusal::Refusal,
 };
 
 pub fn list(gate: &Gate, caller: &Caller) -> Value {
-    let cards: Vec<_> = gate.models(caller).iter().map(|served| card(&served.model)).collect();
+    let cards: Vec<_> = gate.models(caller).iter().map(|served| card(served)).collect();
     json!({"object": "list", "data": cards})
 }
 
 /// `id` is the rest of the path: a name or an alias, whose slashes the SDKs send as `%2F` and curl as they are.
 pub fn retrieve(gate: &Gate, caller: &Caller, id: &str) -> Result<Value, Refusal> {
     let name = percent_decode_str(id).decode_utf8().map_err(|_| Refusal::UnknownModel)?;
-    gate.model(caller, &name).map(|served| card(&served.model)).ok_or(Refusal::UnknownModel)
+    gate.model(caller, &name).map(|served| card(&served)).ok_or(Refusal::UnknownModel)
 }
 
-fn card(model: &Model) -> Value {
-    json!({
+fn card(Served { model, tokenizer }: &Served) -> Value {
+    let mut card = json!({
         "id": model.name,
         "object": "model",
         "created": model.created_at.0 / 1_000,
         "owned_by": model.owner.as_ref().map_or("saltgate", |owner| owner.as_str()),
         "max_model_len": model.context_tokens,
-    })
+    });
+    // As the simulator says itself, so that nothing measured through the gateway passes for real.
+    if tokenizer.is_simulated() {
+        card["root"] = saltgate_tokens::SIMULATED.into();
+    }
+    card
 }

@@ -46,6 +46,10 @@ impl Column {
         self.path.rsplit('/').next().unwrap_or(self.path)
     }
 
+    fn is_time(&self) -> bool {
+        matches!(self.heading(), "at" | "day") || self.heading().ends_with("_at")
+    }
+
     fn of<'a>(&self, row: &'a Value) -> &'a Value {
         self.path.split('/').fold(row, |value, name| &value[name])
     }
@@ -177,7 +181,7 @@ fn csv(columns: &[Column], rows: &[impl Serialize], with_heading: bool) -> anyho
         let row = serde_json::to_value(row)?;
         writer.write_record(columns.iter().map(|column| {
             let cell = plain(column.of(&row)).into_owned();
-            if column.is_number { cell } else { for_spreadsheet(cell) }
+            if column.is_number || column.is_time() { cell } else { for_spreadsheet(cell) }
         }))?;
     }
     Ok(String::from_utf8(writer.into_inner()?)?)
@@ -205,11 +209,14 @@ fn for_terminal(name: &str, value: &Value) -> String {
     }
 }
 
-/// A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first. A cell's
-/// own apostrophe gets one too, so that dropping the first always gives the text back.
+/// A spreadsheet runs a cell that starts like a formula, and rewrites one that looks like a number or a date,
+/// unless an apostrophe comes first. A cell's own apostrophe gets one too, so that dropping the first always
+/// gives the text back.
 fn for_spreadsheet(cell: String) -> String {
     let risky = |c: char| "=+-@＝＋－＠'".contains(c) || c.is_whitespace();
-    if cell.starts_with(risky) { format!("'{cell}") } else { cell }
+    let numeric = |c: char| c.is_ascii_digit() || ".,-/:%".contains(c);
+    let is_numeric = cell.parse::<f64>().is_ok() || (!cell.is_empty() && cell.chars().all(numeric));
+    if cell.starts_with(risky) || is_numeric { format!("'{cell}") } else { cell }
 }
 
 #[cfg(test)]
@@ -228,6 +235,12 @@ mod tests {
             csv(&COLUMNS, &rows, true).unwrap(),
             "name,amount\n'=1+1,-0.5\n'-2,-0.5\n'\t@x,-0.5\n''a,-0.5\n\"a,\"\"b\"\"\n雪\",-0.5\n"
         );
+    }
+
+    #[test]
+    fn a_name_that_looks_like_a_number_or_a_date_stays_text() {
+        let names = ["007", "1e5", "2030-01", "1.10", "7b", ""].map(|name| for_spreadsheet(name.into()));
+        assert_eq!(names, ["'007", "'1e5", "'2030-01", "'1.10", "7b", ""]);
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! Registers the engines and their models, and a funded tenant with a key. What exists is kept.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -46,11 +47,13 @@ pub struct Registered {
 }
 
 /// What earlier runs made, to tell it from what an operator has added since.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 struct Memory {
     format: u32,
     /// Pool and URL.
     engines: Vec<(String, String)>,
+    /// The context that each model's engines had.
+    contexts: BTreeMap<String, u32>,
     simulated_model: Option<String>,
     /// Id and secret.
     key: Option<(String, String)>,
@@ -82,8 +85,9 @@ impl Order {
     }
 
     fn register(&self, offer: &Offer, memory: &mut Memory) -> anyhow::Result<Model> {
+        let earlier_context = memory.contexts.insert(offer.name.clone(), offer.context_tokens);
         let model = match found(self.admin.model(&offer.name))? {
-            Some(model) => self.update(offer, model)?,
+            Some(model) => self.update(offer, model, earlier_context)?,
             None => self.create(offer)?,
         };
         // Noted first, so that no engine of a run that is cut short stays for ever.
@@ -92,7 +96,9 @@ impl Order {
             memory.simulated_model = Some(offer.name.clone());
         }
         memory.write(&self.dir)?;
-        for url in &offer.engines {
+        // Adding an engine again would end its draining.
+        let members = self.admin.pool(&model.pool)?.engines;
+        for url in offer.engines.iter().filter(|url| members.iter().all(|engine| engine.url != **url)) {
             self.admin.add_engine(&model.pool, url)?;
         }
         Ok(model)
@@ -120,10 +126,14 @@ impl Order {
         }
     }
 
-    fn update(&self, offer: &Offer, mut model: Model) -> anyhow::Result<Model> {
+    fn update(&self, offer: &Offer, mut model: Model, earlier_context: Option<u32>) -> anyhow::Result<Model> {
         let tokenizer =
             self.tokenizer.as_deref().map(absolute_if_folder).filter(|source| *source != model.tokenizer);
-        let context_tokens = Some(offer.context_tokens).filter(|&tokens| tokens != model.context_tokens);
+        // A context that an operator has lowered stays.
+        let follows_engines = earlier_context == Some(model.context_tokens);
+        let context_tokens = Some(offer.context_tokens).filter(|&tokens| {
+            tokens < model.context_tokens || (follows_engines && tokens > model.context_tokens)
+        });
         if tokenizer.is_some() || context_tokens.is_some() {
             let change = ModelChange { tokenizer, context_tokens, ..ModelChange::default() };
             model = self.admin.change_model(&model.name, &change)?.value;
@@ -193,7 +203,7 @@ impl Memory {
     fn read(dir: &Path) -> anyhow::Result<Self> {
         let path = dir.join(MEMORY_FILE);
         if !path.exists() {
-            return Ok(Self { format: MEMORY_FORMAT, engines: Vec::new(), simulated_model: None, key: None });
+            return Ok(Self { format: MEMORY_FORMAT, ..Self::default() });
         }
         let read = || anyhow::Ok(serde_json::from_slice::<Self>(&fs::read(&path)?)?);
         let memory = read().with_context(|| format!("cannot read {}", path.display()))?;

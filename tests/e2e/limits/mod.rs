@@ -1,8 +1,10 @@
 //! Limits hold exactly over several proxies: nobody gets more, and nobody with room is refused.
 
 mod changes;
+mod keys;
 mod money;
 mod rates;
+mod returns;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};

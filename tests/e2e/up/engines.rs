@@ -33,6 +33,15 @@ fn engines_that_serve_one_name_form_one_pool_and_replace_the_simulator() {
     up.stop(Signal::SIGTERM);
     let up = Up::start(dir.path(), &["--engine", &urls[0]]);
     assert_eq!(engines_of(&up, odd), [sims[0].url(), by_hand.url()].into());
+    assert_eq!(up.admin().model(odd).unwrap().context_tokens, 4096);
+
+    let lowered = serde_json::from_value(json!({"context_tokens": 2000})).unwrap();
+    let pool = up.admin().change_model(odd, &lowered).unwrap().value.pool;
+    up.admin().set_draining(&pool, &urls[0], true).unwrap();
+    up.stop(Signal::SIGTERM);
+    let up = Up::start(dir.path(), &["--engine", &urls[0]]);
+    assert_eq!(up.admin().model(odd).unwrap().context_tokens, 2000);
+    assert_eq!(up.admin().pool(&pool).unwrap().engines.iter().filter(|engine| engine.draining).count(), 1);
 }
 
 #[test]

@@ -14,7 +14,7 @@ fn setting(name: &str) -> String {
 }
 
 fn engine() -> Client {
-    Client::new(&setting("VLLM_CPU_URL"))
+    Client::new(&setting("ENGINE_URL"))
 }
 
 fn builder() -> Builder {

@@ -77,3 +77,28 @@ fn each_prompt_of_a_list_is_counted() {
         );
     }
 }
+
+#[test]
+fn counting_stops_soon_after_the_context_is_full() {
+    let long = "a".repeat(4 << 20);
+    for (endpoint, fields) in [
+        (Chat, json!({"messages": [{"role": "user", "content": long}]})),
+        (Completions, json!({"prompt": ["a", long, long]})),
+    ] {
+        let request = parse(endpoint, &body(endpoint, fields)).unwrap();
+        let size = request.count_within(&Tokenizer::simulated(), 1_000).unwrap();
+        assert!(size.longest >= 1_000 && size.total < 3_000, "{size:?}");
+        let whole = request.count(&Tokenizer::simulated()).unwrap();
+        assert_eq!(request.count_within(&Tokenizer::simulated(), whole.longest + 1).unwrap(), whole);
+    }
+}
+
+#[test]
+fn the_other_endpoints_input_is_pointed_to_this_ones() {
+    assert_refused(parse(Chat, &body(Chat, json!({"prompt": "a"}))), "prompt", "Did you mean `messages`?");
+    assert_refused(
+        parse(Completions, &body(Completions, json!({"messages": []}))),
+        "messages",
+        "Did you mean `prompt`?",
+    );
+}
