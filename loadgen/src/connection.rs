@@ -2,81 +2,110 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::time::Instant;
+use std::ops::ControlFlow;
+use std::sync::Arc;
 
-use monoio::io::{AsyncReadRent, AsyncWriteRentExt};
+use monoio::io::{AsyncReadRent, AsyncWriteRent, AsyncWriteRentExt};
 use monoio::net::TcpStream;
+use monoio_rustls::{ClientTlsStream, TlsConnector, TlsError};
+use rustls::ClientConfig;
+use rustls::pki_types::ServerName;
 
-use crate::report::{Progress, Tokens};
+use crate::recorder::Ending;
 use crate::response::Response;
 use crate::verdict::{Failure, Verdict};
 
-const READ_BYTES: usize = 16 << 10;
+const READ_BYTES: usize = 8 << 10;
 
-pub struct Success {
-    pub tokens: Tokens,
-    /// Of a stream.
-    pub first_event_at: Option<Instant>,
-    pub ended_at: Instant,
+pub type Tls = (ServerName<'static>, Arc<ClientConfig>);
+
+enum Wire {
+    Plain(TcpStream),
+    Tls(Box<ClientTlsStream<TcpStream>>),
 }
 
 pub struct Connection {
-    stream: TcpStream,
+    wire: Wire,
     buffer: Vec<u8>,
     /// Whether the last reply ended in a way that lets another request follow.
     pub reusable: bool,
 }
 
-impl From<io::Error> for Failure {
-    fn from(error: io::Error) -> Self {
-        Self::Io(error.kind())
-    }
-}
-
 impl Connection {
-    pub async fn open(address: SocketAddr) -> io::Result<Self> {
+    pub async fn open(address: SocketAddr, tls: Option<&Tls>) -> Result<Self, Failure> {
         let stream = TcpStream::connect_addr(address).await?;
         stream.set_nodelay(true)?;
-        Ok(Self { stream, buffer: Vec::with_capacity(READ_BYTES), reusable: false })
+        let wire = match tls.cloned() {
+            None => Wire::Plain(stream),
+            Some((name, config)) => match TlsConnector::from(config).connect(name, stream).await {
+                Ok(stream) => Wire::Tls(stream.into()),
+                Err(TlsError::Io(error)) => return Err(Failure::Tls(error.to_string())),
+                Err(TlsError::Rustls(error)) => return Err(Failure::Tls(error.to_string())),
+            },
+        };
+        Ok(Self { wire, buffer: Vec::with_capacity(READ_BYTES), reusable: false })
     }
 
+    async fn write(&mut self, request: Vec<u8>) -> io::Result<()> {
+        match &mut self.wire {
+            Wire::Plain(stream) => stream.write_all(request).await.0.map(drop),
+            Wire::Tls(stream) => {
+                stream.write_all(request).await.0?;
+                stream.flush().await
+            }
+        }
+    }
+
+    async fn read(&mut self) -> io::Result<&[u8]> {
+        let buffer = std::mem::take(&mut self.buffer);
+        let (read, buffer) = match &mut self.wire {
+            Wire::Plain(stream) => stream.read(buffer).await,
+            Wire::Tls(stream) => match stream.read(buffer).await {
+                // Many servers close with no TLS farewell. HTTP's own framing shows whether anything is missing.
+                (Err(error), buffer) if error.kind() == io::ErrorKind::UnexpectedEof => (Ok(0), buffer),
+                other => other,
+            },
+        };
+        self.buffer = buffer;
+        Ok(&self.buffer[..read?])
+    }
+
+    /// `watch` is told of the chunks of output in each read, first of none once the request is sent.
+    /// It can have the client leave.
     pub async fn exchange(
         &mut self,
         request: Vec<u8>,
         stream: bool,
-        progress: &Progress,
-    ) -> Result<Success, Failure> {
+        mut watch: impl FnMut(u64) -> ControlFlow<()>,
+    ) -> Ending {
         self.reusable = false;
         // A server may refuse and close before it has read everything, and its refusal says more.
-        let (written, _) = self.stream.write_all(request).await;
-        let (mut response, mut verdict, mut first_event_at) = (Response::default(), Verdict::default(), None);
-        let ending = async {
-            while !response.is_complete() {
-                let read;
-                (read, self.buffer) = self.stream.read(std::mem::take(&mut self.buffer)).await;
-                let mut input = match read? {
-                    0 if response.ends_at_close() => break,
-                    0 => return Err(Failure::CutShort),
-                    count => &self.buffer[..count],
+        let written = self.write(request).await;
+        let (mut response, mut verdict) = (Response::default(), Verdict::default());
+        let reading = async {
+            let mut flow = watch(0);
+            while flow.is_continue() && !response.is_complete() {
+                let mut input = match self.read().await? {
+                    [] if response.ends_at_close() => break,
+                    [] => return Err(Failure::CutShort),
+                    input => input,
                 };
-                let frames_before = verdict.frames;
+                let chunks_before = verdict.chunks;
                 while let Some(piece) = response.next_piece(&mut input)? {
                     match stream && response.status == 200 {
                         true => verdict.read_events(piece)?,
                         false => verdict.read_whole(piece)?,
                     }
                 }
-                progress.add_frames(verdict.frames - frames_before);
-                if verdict.frames > 0 && first_event_at.is_none() {
-                    first_event_at = Some(Instant::now());
-                    progress.add_started();
-                }
+                flow = watch(verdict.chunks - chunks_before);
             }
-            Ok(())
-        }
-        .await;
-        let ended_at = Instant::now();
+            Ok(flow)
+        };
+        let ending = match reading.await {
+            Ok(ControlFlow::Break(())) if !response.is_complete() => return Ending::Aborted,
+            ending => ending.map(drop),
+        };
         self.reusable = written.is_ok() && ending.is_ok() && response.keep_alive;
-        Ok(Success { tokens: verdict.conclude(response.status, stream, ending)?, first_event_at, ended_at })
+        verdict.conclude(response.status, stream, ending).map_or_else(Ending::Failed, Ending::Succeeded)
     }
 }

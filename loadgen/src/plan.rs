@@ -1,97 +1,144 @@
 //! What to send, and how fast.
 
-use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::{bail, ensure};
+use anyhow::ensure;
 
-const MAX_CONCURRENCY: usize = 100_000;
-const MAX_PROMPT_WORDS: usize = 10_000_000;
-const MIN_RATE: f64 = 0.001;
+use crate::arrivals::Arrivals;
+use crate::lengths::{Lengths, MAX_TOKENS};
+use crate::server::Server;
+use crate::slo::Slo;
+use crate::trace::Trace;
 
-/// One run. It is not `Debug`, since it holds keys.
+const MAX_CONCURRENCY: usize = 1_000_000;
+const MAX_THREADS: usize = 256;
+
+/// One run.
 #[derive(Clone)]
 pub struct Plan {
-    /// The server's base URL, with or without `/v1`.
-    pub url: String,
-    pub model: String,
-    /// Used in turn. With none, requests carry no `Authorization`.
-    pub api_keys: Vec<String>,
-    pub endpoint: Endpoint,
-    pub requests: u64,
-    /// Arrivals a second, whatever the server does. Without it, each reply sets off the next request.
-    pub rate: Option<f64>,
-    /// The most requests open at once.
+    pub server: Server,
+    pub workload: Workload,
+    pub arrivals: Arrivals,
+    /// The clients of a closed loop, and otherwise the most conversations open at once.
     pub concurrency: usize,
-    pub stream: bool,
-    pub prompt_words: usize,
-    pub output_tokens: u32,
-    /// For one request, from connecting to its last byte.
-    pub timeout: Duration,
-    /// Decides the prompts and the arrival times.
+    /// The run ends at the first of these two, or with its trace.
+    pub requests: Option<u64>,
+    pub duration: Option<Duration>,
+    /// So many conversations come first, and are not measured.
+    pub warm_up: u64,
+    /// Keeps the load on, unmeasured, until the last measured request has ended. A trace starts over if it must.
+    pub sustain: bool,
+    pub slo: Option<Slo>,
+    pub threads: usize,
+    /// Decides the prompts, their lengths and the arrival times.
     pub seed: u64,
 }
 
-impl Plan {
-    /// A short closed-loop run with fresh prompts.
-    pub fn new(url: &str, model: &str) -> Self {
+/// What requests look like.
+#[derive(Clone)]
+pub struct Workload {
+    /// What each turn adds, the chat template included.
+    pub prompt_tokens: Lengths,
+    pub output_tokens: Lengths,
+    /// Takes the place of those two.
+    pub trace: Option<Trace>,
+    /// Each conversation starts with one of `prefixes` texts of this length.
+    pub prefix_tokens: u32,
+    pub prefixes: u32,
+    pub turns: Lengths,
+    /// Between a reply and the next turn.
+    pub think: Duration,
+    /// Of requests, whose client leaves before the reply's end.
+    pub abort_share: f64,
+    /// One for each key. Without them, keys take turns.
+    pub tenant_weights: Vec<f64>,
+}
+
+impl Default for Workload {
+    fn default() -> Self {
         Self {
-            url: url.to_owned(),
-            model: model.to_owned(),
-            api_keys: Vec::new(),
-            endpoint: Endpoint::Chat,
-            requests: 100,
-            rate: None,
+            prompt_tokens: 128.into(),
+            output_tokens: 32.into(),
+            trace: None,
+            prefix_tokens: 0,
+            prefixes: 1,
+            turns: 1.into(),
+            think: Duration::ZERO,
+            abort_share: 0.0,
+            tenant_weights: Vec::new(),
+        }
+    }
+}
+
+impl Workload {
+    /// Two workloads with the same description ask the same of an engine.
+    pub fn describe(&self) -> String {
+        let parts = [
+            Some(match &self.trace {
+                Some(trace) => format!("lengths from {}", trace.name()),
+                None => format!("{} prompt and {} output tokens", self.prompt_tokens, self.output_tokens),
+            }),
+            (self.prefix_tokens > 0)
+                .then(|| format!("after 1 of {} prefixes of {} tokens", self.prefixes, self.prefix_tokens)),
+            (self.turns != 1.into()).then(|| format!("{} turns, {:?} apart", self.turns, self.think)),
+            (self.abort_share > 0.0).then(|| format!("{:.1}% aborted", self.abort_share * 100.0)),
+        ];
+        parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+    }
+}
+
+impl Plan {
+    /// A short closed loop with fresh prompts.
+    pub fn new(server: Server) -> Self {
+        Self {
+            server,
+            workload: Workload::default(),
+            arrivals: Arrivals::Closed,
             concurrency: 8,
-            stream: true,
-            prompt_words: 128,
-            output_tokens: 32,
-            timeout: Duration::from_secs(600),
+            requests: Some(100),
+            duration: None,
+            warm_up: 0,
+            sustain: false,
+            slo: None,
+            threads: 1,
             seed: rand::random(),
         }
     }
 
-    pub(crate) fn check(&self) -> anyhow::Result<()> {
-        ensure!(self.requests > 0, "the number of requests must be at least 1");
+    pub fn check(&self) -> anyhow::Result<()> {
+        let (workload, keys) = (&self.workload, self.server.api_keys.len());
+        self.server.check()?;
+        self.arrivals.check()?;
+        ensure!(self.requests != Some(0), "the number of requests must be at least 1");
+        ensure!(self.duration != Some(Duration::ZERO), "the duration must be more than 0");
         ensure!(
-            self.rate.is_none_or(|rate| rate >= MIN_RATE),
-            "the rate must be at least {MIN_RATE} a second"
+            self.requests.is_some() || self.duration.is_some() || (workload.trace.is_some() && !self.sustain),
+            "a run needs a number of requests, a duration or a trace"
+        );
+        ensure!(
+            workload.trace.is_some() || !matches!(self.arrivals, Arrivals::Trace { .. }),
+            "arrivals can follow a trace only if there is one"
         );
         ensure!(
             (1..=MAX_CONCURRENCY).contains(&self.concurrency),
             "the concurrency must be 1 to {MAX_CONCURRENCY}"
         );
         ensure!(
-            (1..=MAX_PROMPT_WORDS).contains(&self.prompt_words),
-            "a prompt must be 1 to {MAX_PROMPT_WORDS} words"
+            (1..=MAX_THREADS).contains(&self.threads),
+            "the number of threads must be 1 to {MAX_THREADS}"
         );
-        ensure!(self.output_tokens > 0, "a reply must be at least 1 token");
-        ensure!(!self.timeout.is_zero(), "the timeout must be more than 0");
-        let is_bad = |key: &String| key.is_empty() || !key.bytes().all(|byte| byte.is_ascii_graphic());
-        if let Some(index) = self.api_keys.iter().position(is_bad) {
-            bail!(
-                "API key {} is empty, or holds a space or a character that is not printable ASCII",
-                index + 1
-            );
-        }
+        ensure!(workload.prefixes > 0, "there must be at least 1 prefix");
+        ensure!(workload.prefix_tokens <= MAX_TOKENS, "a prefix is at most {MAX_TOKENS} tokens");
+        ensure!((0.0..=1.0).contains(&workload.abort_share), "the share of aborts is from 0 to 1");
+        ensure!(
+            [0, keys].contains(&workload.tenant_weights.len()),
+            "there are {} tenant weights for {keys} API keys",
+            workload.tenant_weights.len()
+        );
+        ensure!(
+            self.server.stream || self.slo.is_none_or(|slo| slo.ttft_ms.or(slo.tpot_ms).is_none()),
+            "only streamed replies can be held to an SLO for ttft or tpot"
+        );
         Ok(())
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Endpoint {
-    Chat,
-    Completions,
-}
-
-impl FromStr for Endpoint {
-    type Err = anyhow::Error;
-
-    fn from_str(name: &str) -> anyhow::Result<Self> {
-        match name {
-            "chat" => Ok(Self::Chat),
-            "completions" => Ok(Self::Completions),
-            _ => bail!("the endpoint is `chat` or `completions`"),
-        }
     }
 }

@@ -1,122 +1,72 @@
-//! Starts each request when it is due.
+//! Carries out a plan over real sockets, on a thread for each core that it is given.
 
-use std::cell::{Cell, RefCell};
-use std::rc::Rc;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::ops::ControlFlow;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Barrier, mpsc};
+use std::thread;
+use std::time::Duration;
 
-use monoio::time::{sleep, sleep_until, timeout};
-use monoio::{FusionDriver, RuntimeBuilder};
-use rand::rngs::SmallRng;
-use rand::{Rng, SeedableRng};
+use anyhow::Context;
 
-use crate::connection::{Connection, Success};
 use crate::plan::Plan;
-use crate::report::{Progress, Recorder, Report};
-use crate::requests::RequestWriter;
-use crate::verdict::Failure;
+use crate::progress::Counts;
+use crate::recorder::Durations;
+use crate::report::{Generator, Report};
+use crate::worker::{self, Shared};
 
-/// Well short of the 5 s after which vLLM closes an idle connection without warning.
-const MAX_IDLE: Duration = Duration::from_secs(2);
+const WATCH_INTERVAL: Duration = Duration::from_millis(50);
 
-/// Carries out the plan on this thread. Failed requests are part of the report, not an error.
-pub fn run(plan: &Plan, progress: &Arc<Progress>) -> anyhow::Result<Report> {
-    plan.check()?;
-    let started_at = Instant::now();
-    let run = Rc::new(Run {
-        writer: RequestWriter::new(plan)?,
-        plan: plan.clone(),
-        progress: Arc::clone(progress),
-        recorder: RefCell::new(Recorder::new()),
-        idle: RefCell::default(),
-        open: Cell::new(0),
-        last_ended_at: Cell::new(started_at),
-    });
-    RuntimeBuilder::<FusionDriver>::new().enable_timer().build()?.block_on(async {
-        match plan.rate {
-            Some(rate) => run.open_loop(rate).await,
-            None => run.closed_loop().await,
-        }
-        // On io_uring a socket is closed by the runtime, which must turn once more to do it.
-        run.idle.take();
-        sleep(Duration::from_millis(1)).await;
-    });
-    Ok(run.recorder.borrow().report(plan, run.last_ended_at.get() - started_at))
+/// Failed requests are part of the report, not an error.
+pub fn run(plan: &Plan) -> anyhow::Result<Report> {
+    run_watched(plan, |_, _| ControlFlow::Continue(()))
 }
 
-struct Run {
-    plan: Plan,
-    writer: RequestWriter,
-    progress: Arc<Progress>,
-    recorder: RefCell<Recorder>,
-    /// Each with the time of its last use, the latest last. There are never more than the concurrency.
-    idle: RefCell<Vec<(Connection, Instant)>>,
-    open: Cell<usize>,
-    last_ended_at: Cell<Instant>,
-}
-
-impl Run {
-    async fn closed_loop(self: &Rc<Self>) {
-        let indices = Rc::new(RefCell::new(0..self.plan.requests));
-        let start_client = |_| {
-            let (run, indices) = (Rc::clone(self), Rc::clone(&indices));
-            let next = move || indices.borrow_mut().next();
-            monoio::spawn(async move {
-                while let Some(index) = next() {
-                    run.send(index, Instant::now()).await;
-                }
-            })
+/// Calls `watch` on this thread many times a second, with the time and the counts so far. It can stop the run.
+pub fn run_watched(
+    plan: &Plan,
+    mut watch: impl FnMut(Duration, Counts) -> ControlFlow<()>,
+) -> anyhow::Result<Report> {
+    let shared = Arc::new(Shared::new(plan)?);
+    let threads = plan.threads.min(plan.concurrency);
+    let (start, (working, ended)) = (Barrier::new(threads + 1), mpsc::channel::<()>());
+    let shifts = thread::scope(|scope| {
+        let spawn = |index| {
+            let (shared, start, working) = (Arc::clone(&shared), &start, working.clone());
+            scope.spawn(move || (worker::work(shared, index, threads, start), working).0)
         };
-        for client in (0..self.plan.concurrency).map(start_client).collect::<Vec<_>>() {
-            client.await;
-        }
-    }
-
-    /// Arrivals are a Poisson process. Latency counts from when a request was due, so a stall on
-    /// either side shows in full.
-    async fn open_loop(self: &Rc<Self>, rate: f64) {
-        let mut random = SmallRng::seed_from_u64(self.plan.seed);
-        let mut due_at = Instant::now();
-        for index in 0..self.plan.requests {
-            sleep_until(due_at.into()).await;
-            if self.open.get() < self.plan.concurrency {
-                self.open.update(|open| open + 1);
-                let run = Rc::clone(self);
-                monoio::spawn(async move {
-                    run.send(index, due_at).await;
-                    run.open.update(|open| open - 1);
-                });
-            } else {
-                self.record(due_at, Err(Failure::ConcurrencyLimit));
+        let workers: Vec<_> = (0..threads).map(spawn).collect();
+        drop(working);
+        start.wait();
+        while ended.recv_timeout(WATCH_INTERVAL) == Err(mpsc::RecvTimeoutError::Timeout) {
+            let (now, counts) = (shared.now(), shared.progress.counts());
+            shared.recorder.lock().sample(now, || counts);
+            if watch(now, counts).is_break() {
+                shared.is_stopped.store(true, Relaxed);
             }
-            due_at += Duration::from_secs_f64(-(1.0 - random.random::<f64>()).ln() / rate);
         }
-        while self.open.get() > 0 {
-            sleep(Duration::from_millis(10)).await;
-        }
-    }
+        workers
+            .into_iter()
+            .map(|worker| worker.join().expect("a worker panicked"))
+            .collect::<anyhow::Result<Vec<_>>>()
+    })?;
 
-    async fn send(&self, index: u64, due_at: Instant) {
-        let result = timeout(self.plan.timeout, self.exchange(index)).await;
-        self.record(due_at, result.unwrap_or(Err(Failure::TimedOut)));
+    let elapsed_s = shared.now().as_secs_f64();
+    let Shared { source, recorder, .. } = Arc::into_inner(shared).context("a request outlived the run")?;
+    let (mut recorder, mut lags, mut stalls) =
+        (recorder.into_inner(), Durations::default(), Durations::default());
+    for shift in &shifts {
+        recorder.gaps.add(&shift.gaps);
+        lags.add(&shift.lags);
+        stalls.add(&shift.stalls);
     }
-
-    async fn exchange(&self, index: u64) -> Result<Success, Failure> {
-        let idle = self.idle.borrow_mut().pop().filter(|(_, since)| since.elapsed() < MAX_IDLE);
-        let mut connection = match idle {
-            Some((connection, _)) => connection,
-            None => Connection::open(self.writer.address).await?,
-        };
-        let result = connection.exchange(self.writer.write(index), self.plan.stream, &self.progress).await;
-        if connection.reusable {
-            self.idle.borrow_mut().push((connection, Instant::now()));
-        }
-        result
-    }
-
-    fn record(&self, due_at: Instant, result: Result<Success, Failure>) {
-        self.recorder.borrow_mut().record(due_at, result);
-        self.last_ended_at.set(Instant::now());
-        self.progress.add_ended();
-    }
+    let cpu_s = shifts.iter().map(|shift| shift.cpu.as_secs_f64());
+    let generator = Generator {
+        lag_ms: lags.in_ms(),
+        stall_ms: stalls.in_ms(),
+        threads,
+        cpu_s: cpu_s.clone().sum(),
+        busiest_thread: cpu_s.fold(0.0, f64::max) / elapsed_s,
+        ..Generator::default()
+    };
+    recorder.finish(plan, source.into_inner(), generator)
 }

@@ -5,12 +5,12 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use saltgate_loadgen::Plan;
+use saltgate_loadgen::{Plan, Server, Workload};
 
 use crate::process::{Process, free_port};
 
 /// With the rest of the request, about 1 KB.
-const PROMPT_WORDS: usize = 128;
+const PROMPT_WORDS: u32 = 128;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Engine {
@@ -30,15 +30,11 @@ impl Engine {
 
     /// One streamed chat request for one token of this engine's model, by way of `url`.
     pub fn plan(&self, url: &str, api_keys: &[String]) -> Plan {
-        Plan {
-            api_keys: api_keys.to_vec(),
-            requests: 1,
-            concurrency: 1,
-            prompt_words: PROMPT_WORDS,
-            output_tokens: 1,
-            timeout: REQUEST_TIMEOUT,
-            ..Plan::new(url, self.model)
-        }
+        let server =
+            Server { api_keys: api_keys.to_vec(), timeout: REQUEST_TIMEOUT, ..Server::new(url, self.model) };
+        let workload =
+            Workload { prompt_tokens: PROMPT_WORDS.into(), output_tokens: 1.into(), ..Workload::default() };
+        Plan { workload, requests: Some(1), concurrency: 1, ..Plan::new(server) }
     }
 
     fn start(saltgate: &Path, model: &'static str, pace: &str) -> anyhow::Result<Self> {

@@ -13,6 +13,7 @@ use saltgate_admin::{Client, NewCredit, NewKey, NewTenant};
 use saltgate_control::cluster::Port;
 use saltgate_core::money::Money;
 use serde::Deserialize;
+use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::engine::Engine;
@@ -106,7 +107,10 @@ impl Gateway {
         kill(Pid::from_raw(old_pid.cast_signed()), Signal::SIGTERM)?;
         let is_new = |stack: &StackFile| stack.control.pid != old_pid;
         self.stack = self.up.wait_for("control to restart", || Ok(read_stack(dir)?.filter(is_new)))?;
-        Ok(())
+        let (http, ready) = (http()?, format!("{}/ready", self.proxy().url));
+        self.up.wait_for("the proxy to leave degraded mode", || {
+            Ok((http.get(&ready).send()?.json::<Value>()?["mode"] == "connected").then_some(()))
+        })
     }
 
     /// One more proxy, which `up` knows nothing of.
@@ -127,14 +131,17 @@ impl Gateway {
 
     /// Checks that the driver read these frames. Each stream's first few come before the hand-off.
     pub fn check_driver(&self, driver: &str, frames: u64) -> anyhow::Result<()> {
-        let http = reqwest::blocking::Client::builder().no_proxy().tls_certs_only([]).build()?;
-        let metrics = http.get(&self.proxy().metrics_url).send()?.error_for_status()?.text()?;
+        let metrics = http()?.get(&self.proxy().metrics_url).send()?.error_for_status()?.text()?;
         let series = format!("saltgate_proxy_frames_total{{driver=\"{driver}\"}} ");
         let read = metrics.lines().find_map(|line| line.strip_prefix(&series)?.parse::<u64>().ok());
         let read = read.with_context(|| format!("the proxy's metrics have no {series}"))?;
         ensure!(read >= frames / 10 * 9, "the {driver} driver read only {read} of {frames} frames");
         Ok(())
     }
+}
+
+fn http() -> reqwest::Result<reqwest::blocking::Client> {
+    reqwest::blocking::Client::builder().no_proxy().tls_certs_only([]).build()
 }
 
 /// Passes on none of the settings of the shell that runs the benchmark.

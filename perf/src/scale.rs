@@ -9,7 +9,7 @@ use std::thread;
 use std::time::Instant;
 
 use anyhow::Context;
-use saltgate_loadgen::{Latency, Plan};
+use saltgate_loadgen::{Arrivals, Latency, Plan};
 use serde::Serialize;
 use tempfile::TempDir;
 
@@ -66,11 +66,10 @@ pub fn run(saltgate: &Path, quick: bool) -> anyhow::Result<Report> {
 
     eprintln!("Sending a request from each active tenant");
     let everyone = Plan {
-        api_keys: population.active_keys.clone(),
-        requests: sizes.active_tenants as u64,
-        rate: Some(sizes.active_tenants as f64 / ACTIVE_PERIOD_S),
+        requests: Some(sizes.active_tenants as u64),
+        arrivals: Arrivals::Poisson { rate: sizes.active_tenants as f64 / ACTIVE_PERIOD_S },
         concurrency: MOST_OPEN_REQUESTS,
-        ..first
+        ..engine.plan(&gateway.proxy().url, &population.active_keys)
     };
     traffic.send(&everyone)?;
     let bench =
@@ -109,7 +108,7 @@ impl Bench<'_> {
         eprintln!("Sending each cold tenant's first and second request");
         let proxy = self.gateway.proxy();
         let cold = Plan {
-            requests: sizes.cold_tenants as u64,
+            requests: Some(sizes.cold_tenants as u64),
             ..self.engine.plan(&proxy.url, &self.population.cold_keys)
         };
         let first_request_ms = self.traffic.send(&cold)?.ttft_ms;

@@ -1,9 +1,10 @@
 //! Load in which every request must succeed, and the running total of what it should be billed.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::ops::ControlFlow;
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::ensure;
-use saltgate_loadgen::{Plan, Progress, Report, Tokens};
+use saltgate_loadgen::{Counts, Plan, Report, Tokens};
 
 /// As the clients saw it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -15,9 +16,7 @@ pub struct Served {
 impl Served {
     pub fn add(&mut self, requests: u64, tokens: Tokens) {
         self.requests += requests;
-        self.tokens.prompt += tokens.prompt;
-        self.tokens.cached += tokens.cached;
-        self.tokens.completion += tokens.completion;
+        self.tokens += tokens;
     }
 }
 
@@ -26,25 +25,33 @@ pub struct Traffic(Mutex<Served>);
 
 impl Traffic {
     pub fn send(&self, plan: &Plan) -> anyhow::Result<Report> {
-        self.send_watched(plan, &Arc::default())
+        self.send_watched(plan, |_| ())
     }
 
-    pub fn send_watched(&self, plan: &Plan, progress: &Arc<Progress>) -> anyhow::Result<Report> {
-        let report = self.run(plan, progress)?;
-        ensure!(report.requests.failed == 0, "some requests failed, so the figures are void:\n{report}");
-        let planned_tokens = plan.requests * u64::from(plan.output_tokens);
-        ensure!(report.tokens.completion == planned_tokens, "some replies were cut short:\n{report}");
+    pub fn send_watched(&self, plan: &Plan, watch: impl FnMut(Counts)) -> anyhow::Result<Report> {
+        let report = self.run(plan, watch)?;
+        ensure!(
+            report.requests.failed == 0,
+            "some requests failed, so the figures are void:\n{}",
+            report.page()
+        );
+        let is_whole = report.lengths.other_replies + report.lengths.without_usage == 0;
+        ensure!(is_whole, "some replies were cut short:\n{}", report.page());
         Ok(report)
     }
 
     /// Whether a server that is still starting served the plan.
     pub fn attempt(&self, plan: &Plan) -> anyhow::Result<bool> {
-        Ok(self.run(plan, &Arc::default())?.requests.failed == 0)
+        Ok(self.run(plan, |_| ())?.requests.failed == 0)
     }
 
-    fn run(&self, plan: &Plan, progress: &Arc<Progress>) -> anyhow::Result<Report> {
+    fn run(&self, plan: &Plan, mut watch: impl FnMut(Counts)) -> anyhow::Result<Report> {
         // Each run gets fresh prompts, so that none is served from the engine's cache.
-        let report = saltgate_loadgen::run(&Plan { seed: rand::random(), ..plan.clone() }, progress)?;
+        let report =
+            saltgate_loadgen::run_watched(&Plan { seed: rand::random(), ..plan.clone() }, |_, counts| {
+                watch(counts);
+                ControlFlow::Continue(())
+            })?;
         self.0.lock().unwrap_or_else(PoisonError::into_inner).add(report.requests.succeeded, report.tokens);
         Ok(report)
     }

@@ -61,7 +61,8 @@ impl PrefixCache {
     }
 }
 
-fn block_keys(salt: Option<&str>, tokens: &[u32]) -> Vec<u64> {
+/// Each whole block's key, which stands for the salt and all that precedes the block too.
+pub fn block_keys(salt: Option<&str>, tokens: &[u32]) -> Vec<u64> {
     let mut key = salt.map_or(0, |salt| xxh3_64(salt.as_bytes()));
     let mut bytes = [[0; 4]; BLOCK_TOKENS];
     let mut keys = Vec::with_capacity(tokens.len() / BLOCK_TOKENS);

@@ -4,7 +4,9 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::str::FromStr;
 
 use anyhow::{bail, ensure};
+use saltgate_core::timing::Timing;
 
+use crate::batch::Batcher;
 use crate::faults::Fault;
 
 /// The name of the model served, unless another is configured.
@@ -21,6 +23,8 @@ pub struct Config {
     pub context_tokens: u32,
     /// The size of the prefix cache.
     pub cache_tokens: u32,
+    /// Turns on continuous batching, and takes the place of the three settings above.
+    pub timing: Option<Timing>,
     pub frontend: Frontend,
     /// In force from the start.
     pub faults: Vec<Fault>,
@@ -38,6 +42,7 @@ impl Default for Config {
             pace: Pace::FramesPerSecond(40),
             context_tokens: 8192,
             cache_tokens: 1 << 20,
+            timing: None,
             frontend: Frontend::Python,
             faults: Vec::new(),
             log_requests: false,
@@ -47,7 +52,12 @@ impl Default for Config {
 }
 
 impl Config {
-    pub(crate) fn check(&self) -> anyhow::Result<()> {
+    pub(crate) fn checked(mut self) -> anyhow::Result<Self> {
+        if let Some(timing) = &self.timing {
+            Batcher::new(timing.clone())?;
+            self.context_tokens = timing.max_model_len;
+            self.cache_tokens = u32::try_from(timing.kv_tokens).unwrap_or(u32::MAX);
+        }
         // The name is a label on every metric, and the metrics library does not escape labels.
         let awkward = |c: char| c.is_control() || c == '"' || c == '\\';
         ensure!(
@@ -57,7 +67,7 @@ impl Config {
         );
         ensure!(self.pace != Pace::FramesPerSecond(0), "the pace must be at least 1 frame a second");
         ensure!(self.context_tokens >= 2, "the context must hold at least 2 tokens");
-        Ok(())
+        Ok(self)
     }
 }
 

@@ -5,17 +5,21 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use saltgate_tokens::Tokenizer;
 
+use crate::batch::{Batcher, Gauges};
 use crate::cache::PrefixCache;
 use crate::config::Config;
 use crate::faults::Faults;
 use crate::gate::Gate;
 use crate::metrics::Metrics;
+use crate::stepper::Stepper;
 use crate::watch::{RequestLog, Tally};
 
 pub struct Engine {
     pub config: Config,
     pub tokenizer: Tokenizer,
     pub cache: RefCell<PrefixCache>,
+    /// With a timing profile. It has a cache of its own.
+    pub stepper: Option<Stepper>,
     pub faults: RefCell<Faults>,
     pub gate: Gate,
     pub log: RefCell<RequestLog>,
@@ -34,6 +38,7 @@ impl Engine {
         Ok(Self {
             tokenizer: Tokenizer::simulated(),
             cache: RefCell::new(PrefixCache::new(config.cache_tokens)),
+            stepper: config.timing.clone().map(Batcher::new).transpose()?.map(Stepper::new),
             faults: RefCell::new(faults),
             gate: Gate::default(),
             log: RefCell::default(),
@@ -46,9 +51,10 @@ impl Engine {
     }
 
     pub fn render_metrics(&self) -> String {
-        let held = self.gate.held();
-        let kv_usage = self.open_tokens.get() as f64 / f64::from(self.config.cache_tokens.max(1));
-        self.metrics.render(self.open.get() - held, held, kv_usage.min(1.0))
+        let (open, held) = (self.open.get() as u64, self.gate.held() as u64);
+        let kv_usage = (self.open_tokens.get() as f64 / f64::from(self.config.cache_tokens.max(1))).min(1.0);
+        let unbatched = Gauges { running: open - held, waiting: held, kv_usage, preemptions: 0 };
+        self.metrics.render(self.stepper.as_ref().map_or(unbatched, Stepper::gauges))
     }
 }
 

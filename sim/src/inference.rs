@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use monoio::time::{Instant, sleep_until};
 
-use crate::cache::CacheUse;
+use crate::batch::Order;
+use crate::cache::{BLOCK_TOKENS, CacheUse};
 use crate::config::Pace;
 use crate::engine::{Engine, unix_ms};
 use crate::error::EngineError;
@@ -20,6 +21,7 @@ use crate::reply::Reply;
 use crate::request::{Endpoint, Fields, Params, UsageFrames};
 use crate::routes::Next;
 use crate::socket::Socket;
+use crate::stepper::{Seat, Stepper};
 use crate::whole::Whole;
 
 pub async fn serve(
@@ -112,7 +114,12 @@ impl Inference<'_> {
             (None, Ok(reply)) => reply,
         };
         let prompt_tokens = prompts.iter().map(|prompt| prompt.tokens.len() as u64).sum();
-        let cache_use = self.prefill(&params, &prompts);
+        let seat = self.engine.stepper.as_ref().map(|stepper| self.join_batch(stepper, &params, &prompts));
+        if let Some(seat) = &seat {
+            exchange.flush().await?;
+            seat.reach(1).await;
+        }
+        let cache_use = self.prefill(&params, &prompts, seat.as_ref());
         exchange.count_prompt(prompt_tokens, cache_use.cached_tokens);
         if let Some(ms) = self.effect(|e| if let Effect::SlowPrefill { ms } = e { Some(*ms) } else { None }) {
             exchange.stay_silent(Some(ms)).await?;
@@ -129,18 +136,38 @@ impl Inference<'_> {
         };
         let generation =
             Generation::new(&params, &prompts, Rc::clone(&reply), config.frontend, config.context_tokens);
-        self.generate(exchange, &layout, generation).await
+        self.generate(exchange, &layout, generation, seat.as_ref()).await
+    }
+
+    fn salt<'a>(&self, params: &'a Params) -> Option<&'a str> {
+        params.salt.as_deref().filter(|_| !self.has(|e| matches!(e, Effect::IgnoreSalt {})))
+    }
+
+    fn join_batch<'a>(&self, stepper: &'a Stepper, params: &Params, prompts: &[Prompt]) -> Seat<'a> {
+        let unique =
+            self.has(|e| matches!(e, Effect::NoPrefixCache {})).then(|| rand::random::<u64>().to_string());
+        let salt = unique.as_deref().or(self.salt(params));
+        stepper.seat(prompts.iter().flat_map(|prompt| std::iter::repeat_n(prompt, params.n)).map(|prompt| {
+            let room_tokens = u64::from(self.engine.config.context_tokens) - prompt.tokens.len() as u64;
+            let output_tokens = params.max_tokens.unwrap_or(u64::MAX).clamp(1, room_tokens);
+            Order { prompt: &prompt.tokens, salt, output_tokens, priority: params.priority }
+        }))
     }
 
     /// Like vLLM, it reports one prompt of a list: a stream its first, and a whole reply its last.
-    fn prefill(&self, params: &Params, prompts: &[Prompt]) -> CacheUse {
+    fn prefill(&self, params: &Params, prompts: &[Prompt], seat: Option<&Seat>) -> CacheUse {
         if self.has(|e| matches!(e, Effect::NoPrefixCache {})) {
             return CacheUse::default();
         }
-        let salt = params.salt.as_deref().filter(|_| !self.has(|e| matches!(e, Effect::IgnoreSalt {})));
         let mut reported = None;
-        for prompt in prompts {
-            let mut cache_use = self.engine.cache.borrow_mut().prefill(salt, &prompt.tokens);
+        for (index, prompt) in prompts.iter().enumerate() {
+            let whole_tokens = (prompt.tokens.len() / BLOCK_TOKENS * BLOCK_TOKENS) as u64;
+            let mut cache_use = match seat.map(|seat| seat.cached_tokens(index * params.n)) {
+                Some(cached_tokens) => {
+                    CacheUse { cached_tokens, created_tokens: whole_tokens - cached_tokens }
+                }
+                None => self.engine.cache.borrow_mut().prefill(self.salt(params), &prompt.tokens),
+            };
             // Log probabilities of the prompt need every token computed again.
             if params.echo && params.logprobs.is_some() {
                 cache_use.cached_tokens = 0;
@@ -157,10 +184,11 @@ impl Inference<'_> {
         exchange: &mut Exchange<'_>,
         layout: &Layout<'_>,
         mut generation: Generation<'_>,
+        seat: Option<&Seat<'_>>,
     ) -> io::Result<Ending> {
         let (stream, mut frames, mut whole) = (layout.params.stream, Frames::new(layout), Whole::default());
         let mut usage_is_due = layout.params.usage_frames != UsageFrames::None;
-        let (mut sent_frames, mut checked_frames, mut step_at) = (0, None, Instant::now());
+        let (mut sent_frames, mut checked_frames, mut steps, mut step_at) = (0, None, 0, Instant::now());
         loop {
             if checked_frames.replace(sent_frames) != Some(sent_frames)
                 && let Some(ending) = self.strike(exchange, sent_frames, &mut step_at).await?
@@ -174,7 +202,14 @@ impl Inference<'_> {
             let completion_tokens = generation.completion_tokens();
             let frame = match generation.advance() {
                 Event::Step => {
-                    self.pace(exchange, &mut step_at).await?;
+                    steps += 1;
+                    match seat {
+                        Some(seat) => {
+                            exchange.flush().await?;
+                            seat.reach(steps).await;
+                        }
+                        None => self.pace(exchange, &mut step_at).await?,
+                    }
                     continue;
                 }
                 Event::Withheld => None,

@@ -1,7 +1,9 @@
-//! A simulated vLLM: the wire behaviour of version 0.35, a salted prefix cache and injectable faults.
+//! A simulated vLLM: the wire behaviour of version 0.35, a salted prefix cache, continuous batching and
+//! injectable faults.
 //!
 //! It runs no model. `docs/simulator.md` is its manual.
 
+pub mod batch;
 mod cache;
 mod config;
 mod engine;
@@ -21,6 +23,7 @@ mod routes;
 mod schema;
 mod server;
 mod socket;
+mod stepper;
 mod watch;
 mod whole;
 

@@ -9,6 +9,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
 
+use crate::batch::Gauges;
 use crate::cache::BLOCK_TOKENS;
 use crate::config::Config;
 
@@ -29,6 +30,7 @@ pub struct Metrics {
     waiting: Gauge,
     waiting_by_reason: Family<Label, Gauge>,
     kv_usage: Gauge<f64, AtomicU64>,
+    preemptions: Counter,
     finished: Family<Label, Counter>,
     pub cache_queries: Counter,
     pub cache_hits: Counter,
@@ -44,7 +46,6 @@ impl Metrics {
         let cache_config =
             add(&mut registry, "cache_config_info", Family::<Vec<(&str, usize)>, Gauge>::default());
         let r = registry.sub_registry_with_label(("model_name".into(), config.model.clone().into()));
-        add(r, "num_preemptions", <Counter>::default());
         let blocks = config.cache_tokens as usize / BLOCK_TOKENS;
         let sizes = vec![
             ("block_size", BLOCK_TOKENS),
@@ -57,6 +58,7 @@ impl Metrics {
             waiting: add(r, "num_requests_waiting", Gauge::default()),
             waiting_by_reason: add(r, "num_requests_waiting_by_reason", Family::default()),
             kv_usage: add(r, "kv_cache_usage_perc", Gauge::default()),
+            preemptions: add(r, "num_preemptions", Counter::default()),
             finished: add(r, "request_success", Family::default()),
             cache_queries: add(r, "prefix_cache_queries", Counter::default()),
             cache_hits: add(r, "prefix_cache_hits", Counter::default()),
@@ -72,7 +74,8 @@ impl Metrics {
         self.finished.get_or_create(&[("finished_reason", reason)]).inc();
     }
 
-    pub fn render(&self, running: usize, waiting: usize, kv_usage: f64) -> String {
+    pub fn render(&self, Gauges { running, waiting, kv_usage, preemptions }: Gauges) -> String {
+        self.preemptions.inc_by(preemptions - self.preemptions.get());
         self.running.set(running as i64);
         self.waiting.set(waiting as i64);
         self.waiting_by_reason.get_or_create(&[("reason", "capacity")]).set(waiting as i64);

@@ -85,6 +85,7 @@ pub struct Params {
     pub stream: bool,
     pub usage_frames: UsageFrames,
     pub salt: Option<String>,
+    pub priority: i32,
     pub n: usize,
     /// Without one, the reply may fill the context.
     pub max_tokens: Option<u64>,
@@ -104,9 +105,9 @@ impl Params {
     pub fn read(fields: &Fields, endpoint: Endpoint, config: &Config) -> Result<Self, EngineError> {
         let stream = fields.flag("stream")?;
         let echo = endpoint == Endpoint::Completions && fields.flag("echo")?;
-        if let Some(priority) = fields.integer("priority")?.filter(|&n| i32::try_from(n).is_err()) {
-            return Err(EngineError::invalid("priority", "Input should fit 32 bits", priority));
-        }
+        let priority = fields.integer("priority")?.unwrap_or(0);
+        let priority = i32::try_from(priority)
+            .map_err(|_| EngineError::invalid("priority", "Input should fit 32 bits", priority))?;
         let logprobs = match endpoint {
             Endpoint::Chat if fields.flag("logprobs")? => Some(fields.integer("top_logprobs")?.unwrap_or(0)),
             Endpoint::Chat => None,
@@ -126,6 +127,7 @@ impl Params {
             stream,
             usage_frames: usage_frames(fields, stream)?,
             salt: salt(fields)?,
+            priority,
             n: choices(fields)?,
             max_tokens: output_limit(fields, endpoint, echo, config.context_tokens)?,
             min_tokens: fields.integer("min_tokens")?.unwrap_or(0).max(0) as u64,

@@ -60,6 +60,7 @@ fn answer(engine: &Engine, method: &str, path: &str, query: &str, body: &[u8]) -
         ("DELETE", "/sim/faults") => done(|| engine.faults.borrow_mut().clear()),
         ("POST", "/sim/pause") => done(|| engine.gate.pause()),
         ("POST", "/sim/release") => done(|| engine.gate.release()),
+        ("GET", "/sim/profile") => json(200, json!(config.timing)),
         ("GET", "/sim/state") => json(200, json!({"open": engine.open.get(), "held": engine.gate.held()})),
         (_, "/sim/requests") if !config.log_requests => detail(404, "Start with --log-requests"),
         ("GET", "/sim/requests") => json(200, engine.log.borrow().to_json()),

@@ -33,7 +33,7 @@ pub struct Server {
 
 impl Server {
     pub fn bind(config: Config) -> anyhow::Result<Self> {
-        config.check()?;
+        let config = config.checked()?;
         let listen = || {
             let socket = socket2::Socket::new(Domain::for_address(config.listen), Type::STREAM, None)?;
             socket.set_reuse_address(true)?;
@@ -69,6 +69,12 @@ impl Server {
 
     async fn accept(self) -> anyhow::Result<()> {
         let engine = Rc::new(Engine::new(self.config)?);
+        let stepping = Rc::clone(&engine);
+        monoio::spawn(async move {
+            if let Some(stepper) = &stepping.stepper {
+                stepper.run().await;
+            }
+        });
         let readiness = monoio::net::TcpListener::from_std(self.listener.try_clone()?)?;
         let open: Rc<RefCell<HashMap<u64, Rc<Socket>>>> = Rc::default();
         let mut accepted = 0;

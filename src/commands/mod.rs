@@ -1,8 +1,11 @@
 //! One module for each command.
 
+mod bench;
+mod capacity;
 mod control;
 mod init;
 mod loadgen;
+mod measure;
 mod operate;
 mod proxy;
 mod sim;
@@ -21,7 +24,11 @@ pub enum Command {
     /// Run a simulated vLLM, which needs no GPU and runs no model
     Sim(sim::Args),
     /// Send traffic to a gateway or an engine, and report latency and throughput
-    Loadgen(loadgen::Args),
+    Loadgen(Box<loadgen::Args>),
+    /// Predict how many tokens and sequences a model holds on given GPUs, and size a fleet
+    Capacity(Box<capacity::Args>),
+    /// Sweep an engine to its knee: the most that it serves within an SLO, and its KV ceiling
+    Bench(Box<bench::Args>),
     #[command(flatten)]
     Operate(operate::Command),
 }
@@ -34,7 +41,9 @@ impl Command {
             Self::Proxy(args) => proxy::run(args),
             Self::Control(args) => control::run(args),
             Self::Sim(args) => sim::run(args),
-            Self::Loadgen(args) => loadgen::run(args),
+            Self::Loadgen(args) => loadgen::run(*args),
+            Self::Capacity(args) => capacity::run(*args),
+            Self::Bench(args) => bench::run(*args),
             Self::Operate(command) => command.run(),
         }
     }

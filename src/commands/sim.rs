@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use saltgate_core::timing::Timing;
 use saltgate_sim::{Config, Fault, Frontend, MODEL, Pace, Server};
 
 #[derive(clap::Args)]
@@ -24,6 +25,10 @@ pub struct Args {
     /// The size of the prefix cache
     #[arg(long, value_name = "N", default_value_t = Config::default().cache_tokens)]
     cache_tokens: u32,
+    /// Batch continuously, with a finite KV cache and this timing: `h100`, or a file from `capacity` or `bench`
+    #[arg(long, value_name = "h100|FILE", value_parser = super::measure::timing_profile)]
+    #[arg(conflicts_with_all = ["instant", "frames_per_second", "context_tokens", "cache_tokens"])]
+    profile: Option<Timing>,
     /// Which of vLLM's HTTP frontends to imitate
     #[arg(long, value_name = "python|rust", default_value = "python")]
     frontend: Frontend,
@@ -39,17 +44,20 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
+    let label = args.profile.as_ref().map(Timing::label);
     let server = Server::bind(Config {
         listen: args.listen,
         model: args.model,
         pace: if args.instant { Pace::Instant } else { Pace::FramesPerSecond(args.frames_per_second) },
         context_tokens: args.context_tokens,
         cache_tokens: args.cache_tokens,
+        timing: args.profile,
         frontend: args.frontend,
         faults: args.faults,
         log_requests: args.log_requests,
         tally: args.tally,
     })?;
     println!("listening on {}", server.url());
+    label.inspect(|label| eprintln!("simulated, with {label}"));
     server.run()
 }

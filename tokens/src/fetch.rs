@@ -1,12 +1,13 @@
-//! Reads a model's tokenizer files from a folder or a Hugging Face hub.
+//! Reads a model's files from a folder or a Hugging Face hub.
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use reqwest::StatusCode;
-use reqwest::blocking::Client;
+use reqwest::blocking::{Client, Response};
+use reqwest::header::CONTENT_LENGTH;
+use reqwest::{Method, StatusCode};
 
 use crate::bundle::{Bundle, LoadError};
 use crate::{SIMULATED, Tokenizer};
@@ -21,11 +22,12 @@ const READ_TIMEOUT: Duration = Duration::from_secs(120);
 #[error("cannot load the tokenizer `{name}`: {cause}")]
 pub struct FetchError {
     name: String,
-    cause: Cause,
+    cause: FileError,
 }
 
+/// Why a model's file could not be read.
 #[derive(Debug, thiserror::Error)]
-enum Cause {
+pub enum FileError {
     #[error("it is neither a folder nor a hub name such as `owner/model` or `owner/model@revision`")]
     UnknownSource,
     #[error("reading {0}: {1}")]
@@ -47,57 +49,92 @@ enum Cause {
 /// `source` is [`SIMULATED`], a folder, or a hub name with an optional `@revision`. `HF_ENDPOINT`
 /// names another hub, and `HF_TOKEN` is sent as its bearer token. The same files give the same bundle.
 pub fn fetch(source: &str) -> Result<String, FetchError> {
-    let setting = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-    let hub = setting("HF_ENDPOINT").unwrap_or_else(|| DEFAULT_HUB.to_owned());
-    fetch_with(source, &hub, setting("HF_TOKEN").as_deref())
-        .map_err(|cause| FetchError { name: source.to_owned(), cause })
-}
-
-fn fetch_with(source: &str, hub: &str, token: Option<&str>) -> Result<String, Cause> {
-    let folder = Path::new(source);
-    let bundle = if source == SIMULATED {
-        Bundle::simulated()
-    } else if folder.is_dir() {
-        Bundle::gather(|file| match File::open(folder.join(file)) {
-            Ok(opened) => read_bounded(file, opened).map(Some),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(Cause::Read(file, error)),
-        })?
-    } else {
-        download(source, hub, token)?
+    let gather = || {
+        let bundle = match source {
+            SIMULATED => Bundle::simulated(),
+            _ => ModelFiles::at(source).and_then(|files| Bundle::gather(|file| files.read(file)))?,
+        };
+        let json = bundle.to_json();
+        Tokenizer::load(bundle)?;
+        Ok(json)
     };
-    let json = bundle.to_json();
-    Tokenizer::load(bundle)?;
-    Ok(json)
+    gather().map_err(|cause| FetchError { name: source.to_owned(), cause })
 }
 
-fn download(source: &str, hub: &str, token: Option<&str>) -> Result<Bundle, Cause> {
-    let (name, revision) = source.split_once('@').unwrap_or((source, "main"));
-    if !name.splitn(2, '/').chain([revision]).all(is_name_segment) {
-        return Err(Cause::UnknownSource);
-    }
-    // An error here only says that the process has already chosen its provider.
-    #[expect(deprecated, reason = "Pingora uses ring, and a process has one provider")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    let client = Client::builder()
-        .connect_timeout(CONNECT_TIMEOUT)
-        .timeout(READ_TIMEOUT)
-        .build()
-        .map_err(no_answer)?;
-    Bundle::gather(|file| {
-        let mut request =
-            client.get(format!("{}/{name}/resolve/{revision}/{file}", hub.trim_end_matches('/')));
-        if let Some(token) = token {
-            request = request.bearer_auth(token);
+/// Where one model's files are. Every call blocks.
+pub struct ModelFiles(Place);
+
+enum Place {
+    Folder(PathBuf),
+    Hub { client: Client, base: String, token: Option<String> },
+}
+
+impl ModelFiles {
+    /// `source` is a folder or a hub name, as for [`fetch`].
+    pub fn at(source: &str) -> Result<Self, FileError> {
+        let folder = PathBuf::from(source);
+        if folder.is_dir() {
+            return Ok(Self(Place::Folder(folder)));
         }
+        let (name, revision) = source.split_once('@').unwrap_or((source, "main"));
+        if !name.splitn(2, '/').chain([revision]).all(is_name_segment) {
+            return Err(FileError::UnknownSource);
+        }
+        let setting = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+        let hub = setting("HF_ENDPOINT").unwrap_or_else(|| DEFAULT_HUB.to_owned());
+        // An error here only says that the process has already chosen its provider.
+        #[expect(deprecated, reason = "Pingora uses ring, and a process has one provider")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let client = Client::builder()
+            .connect_timeout(CONNECT_TIMEOUT)
+            .timeout(READ_TIMEOUT)
+            .build()
+            .map_err(no_answer)?;
+        let base = format!("{}/{name}/resolve/{revision}", hub.trim_end_matches('/'));
+        Ok(Self(Place::Hub { client, base, token: setting("HF_TOKEN") }))
+    }
+
+    /// None if the model has no such file.
+    pub fn read(&self, file: &'static str) -> Result<Option<String>, FileError> {
+        let text = match &self.0 {
+            Place::Folder(folder) => {
+                if_found(file, File::open(folder.join(file)))?.map(|opened| read_bounded(file, opened))
+            }
+            Place::Hub { .. } => self.ask(Method::GET, file)?.map(|response| read_bounded(file, response)),
+        };
+        text.transpose()
+    }
+
+    /// A file's length, without reading it.
+    pub fn bytes(&self, file: &'static str) -> Result<Option<u64>, FileError> {
+        let length = |response: Response| response.headers().get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok();
+        Ok(match &self.0 {
+            Place::Folder(folder) => if_found(file, folder.join(file).metadata())?.map(|found| found.len()),
+            Place::Hub { .. } => self.ask(Method::HEAD, file)?.and_then(length),
+        })
+    }
+
+    fn ask(&self, method: Method, file: &'static str) -> Result<Option<Response>, FileError> {
+        let Place::Hub { client, base, token } = &self.0 else { return Ok(None) };
+        let request =
+            token.iter().fold(client.request(method, format!("{base}/{file}")), |request, token| {
+                request.bearer_auth(token)
+            });
         let response = request.send().map_err(no_answer)?;
         match response.status() {
-            StatusCode::OK => read_bounded(file, response).map(Some),
+            StatusCode::OK => Ok(Some(response)),
             StatusCode::NOT_FOUND => Ok(None),
-            status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => Err(Cause::Denied(status)),
-            status => Err(Cause::Status(file, status)),
+            status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => Err(FileError::Denied(status)),
+            status => Err(FileError::Status(file, status)),
         }
-    })
+    }
+}
+
+fn if_found<T>(file: &'static str, result: io::Result<T>) -> Result<Option<T>, FileError> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some).map_err(|error| FileError::Read(file, error)),
+    }
 }
 
 fn is_name_segment(segment: &str) -> bool {
@@ -106,16 +143,16 @@ fn is_name_segment(segment: &str) -> bool {
 }
 
 /// reqwest keeps the useful part (refused, unknown issuer) at the bottom of the chain.
-fn no_answer(error: reqwest::Error) -> Cause {
+fn no_answer(error: reqwest::Error) -> FileError {
     let chain = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-    Cause::Unreachable(chain.map(ToString::to_string).collect::<Vec<_>>().join(": "))
+    FileError::Unreachable(chain.map(ToString::to_string).collect::<Vec<_>>().join(": "))
 }
 
-fn read_bounded(file: &'static str, reader: impl Read) -> Result<String, Cause> {
+fn read_bounded(file: &'static str, reader: impl Read) -> Result<String, FileError> {
     let mut bytes = Vec::new();
-    reader.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).map_err(|error| Cause::Read(file, error))?;
+    reader.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).map_err(|error| FileError::Read(file, error))?;
     if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(Cause::TooLarge(file));
+        return Err(FileError::TooLarge(file));
     }
-    String::from_utf8(bytes).map_err(|error| Cause::Read(file, io::Error::other(error)))
+    String::from_utf8(bytes).map_err(|error| FileError::Read(file, io::Error::other(error)))
 }

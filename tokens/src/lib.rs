@@ -15,6 +15,6 @@ mod tokenizer;
 pub use bound::Outline;
 pub use bundle::LoadError;
 pub use chat::Chat;
-pub use fetch::{FetchError, fetch};
+pub use fetch::{FetchError, FileError, ModelFiles, fetch};
 pub use simulated::{SIMULATED, simulated_pieces};
 pub use tokenizer::{EncodeError, Tokenizer};

@@ -1,11 +1,10 @@
 //! One subject's turn in one round.
 
-use std::sync::Arc;
-use std::thread::{self, sleep};
+use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
-use saltgate_loadgen::{Plan, Progress};
+use saltgate_loadgen::{Arrivals, Plan, Server, Workload};
 
 use super::Sizes;
 use crate::procfs::{cpu_time, memory_kib};
@@ -13,7 +12,6 @@ use crate::traffic::Traffic;
 
 const CLIENTS: usize = 32;
 const WARM_UP_REQUESTS: u64 = 20;
-const SAMPLE_INTERVAL: Duration = Duration::from_millis(50);
 const LEAST_WINDOW: Duration = Duration::from_secs(1);
 /// Long enough for the proxy to spool and send its last records, which is part of their cost.
 const AFTERMATH: Duration = Duration::from_millis(300);
@@ -45,7 +43,7 @@ struct Sample {
 impl Target {
     pub fn measure(&self, sizes: Sizes, traffic: &Traffic) -> anyhow::Result<Trial> {
         for plan in [&self.paced, &self.instant] {
-            traffic.send(&Plan { requests: WARM_UP_REQUESTS, concurrency: 2, ..plan.clone() })?;
+            traffic.send(&Plan { requests: Some(WARM_UP_REQUESTS), concurrency: 2, ..plan.clone() })?;
         }
         let idle_kib = memory_kib(self.pid)?;
         let (first, last) = self.hold_streams(sizes, traffic)?;
@@ -62,44 +60,36 @@ impl Target {
     /// Returns the two ends of the time in which every stream was open, and so nothing but frames passed.
     fn hold_streams(&self, sizes: Sizes, traffic: &Traffic) -> anyhow::Result<(Sample, Sample)> {
         let plan = Plan {
-            requests: sizes.streams as u64,
+            requests: Some(sizes.streams as u64),
             concurrency: sizes.streams,
             // Streams that began together would send their frames together, which flatters batching.
-            rate: Some(sizes.streams as f64),
-            output_tokens: sizes.frames,
+            arrivals: Arrivals::Poisson { rate: sizes.streams as f64 },
+            workload: Workload { output_tokens: sizes.frames.into(), ..self.paced.workload.clone() },
             ..self.paced.clone()
         };
-        let progress = Arc::<Progress>::default();
-        let window = thread::scope(|scope| {
-            let load = scope.spawn(|| traffic.send_watched(&plan, &progress));
-            let mut window = None;
-            while !load.is_finished() {
-                sleep(SAMPLE_INTERVAL);
-                if progress.started() == plan.requests {
-                    let sample = self.sample(&progress)?;
-                    if progress.ended() == 0 {
-                        window.get_or_insert((sample, sample)).1 = sample;
-                    }
-                }
+        let mut window = None;
+        traffic.send_watched(&plan, |counts| {
+            if (counts.started, counts.ended) == (sizes.streams as u64, 0)
+                && let Ok(sample) = self.sample(counts.chunks)
+            {
+                window.get_or_insert((sample, sample)).1 = sample;
             }
-            load.join().expect("the load generator does not panic").map(|_| window)
         })?;
         window
             .filter(|(first, last)| last.at - first.at >= LEAST_WINDOW)
             .context("the streams were never all open for a second; the machine is too slow or too busy")
     }
 
-    fn sample(&self, progress: &Progress) -> anyhow::Result<Sample> {
-        let (at, frames) = (Instant::now(), progress.frames());
-        Ok(Sample { at, frames, cpu: cpu_time(self.pid)?, memory_kib: memory_kib(self.pid)? })
+    fn sample(&self, frames: u64) -> anyhow::Result<Sample> {
+        Ok(Sample { at: Instant::now(), frames, cpu: cpu_time(self.pid)?, memory_kib: memory_kib(self.pid)? })
     }
 
     fn request_cpu_us(&self, stream: bool, sizes: Sizes, traffic: &Traffic) -> anyhow::Result<f64> {
         sleep(AFTERMATH);
         let before = cpu_time(self.pid)?;
         traffic.send(&Plan {
-            stream,
-            requests: sizes.requests,
+            server: Server { stream, ..self.instant.server.clone() },
+            requests: Some(sizes.requests),
             concurrency: CLIENTS,
             ..self.instant.clone()
         })?;

@@ -1,0 +1,54 @@
+//! The few figures that a sweep needs of vLLM's `/metrics`.
+
+use saltgate_sim::batch::Gauges;
+
+/// The labels and the value of each series of one metric. An engine with data parallelism has several.
+fn series<'a>(text: &'a str, name: &'a str) -> impl Iterator<Item = (&'a str, f64)> {
+    text.lines().filter_map(move |line| {
+        let (labels, value) = line.strip_prefix(name)?.strip_prefix('{')?.rsplit_once('}')?;
+        Some((labels, value.split_whitespace().next()?.parse().ok()?))
+    })
+}
+
+/// None if these are not vLLM's metrics.
+pub fn load(text: &str) -> Option<Gauges> {
+    let sum = |name| series(text, name).map(|(_, value)| value).reduce(|sum, value| sum + value);
+    let usages = ["vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc"].map(|name| series(text, name));
+    Some(Gauges {
+        running: sum("vllm:num_requests_running")? as u64,
+        waiting: sum("vllm:num_requests_waiting")? as u64,
+        kv_usage: usages.into_iter().flatten().map(|(_, usage)| usage).reduce(f64::max)?,
+        preemptions: sum("vllm:num_preemptions_total")? as u64,
+    })
+}
+
+pub fn kv_tokens(text: &str) -> Option<u64> {
+    let size = |(labels, _): (&str, f64)| {
+        let label = |name: &str| {
+            labels.split(',').find_map(|pair| {
+                pair.strip_prefix(name)?.strip_prefix('=')?.trim_matches('"').parse::<u64>().ok()
+            })
+        };
+        label("kv_cache_size_tokens").or_else(|| label("num_gpu_blocks")?.checked_mul(label("block_size")?))
+    };
+    series(text, "vllm:cache_config_info").filter_map(size).reduce(u64::saturating_add)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_recorded_scrape_is_read_by_exact_names() {
+        let text = include_str!("../../sim/recordings/metrics.txt")
+            .replace(r#"reason="capacity"} 0.0"#, r#"reason="capacity"} 9.0"#);
+        let text = text.replace(
+            r#"running{engine="0",model_name="smol"} 0.0"#,
+            r#"running{engine="0",model_name="smol"} 3.0"#,
+        );
+        assert_eq!(load(&text), Some(Gauges { running: 3, ..Gauges::default() }));
+        assert_eq!(kv_tokens(&text), Some(23_296));
+        assert_eq!(kv_tokens(&text.replace("kv_cache_size_tokens", "absent")), Some(23_296));
+        assert_eq!((load("<html>"), kv_tokens("<html>")), (None, None));
+    }
+}
