@@ -6,7 +6,7 @@ export CARGO
 # Where tools/install puts programs on a machine whose package manager it cannot use.
 export PATH := $(PATH):$(CURDIR)/target/programs/bin
 
-.PHONY: help up build test test-vllm perf soak lint
+.PHONY: help up build test test-vllm perf bench-gpu soak lint
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
@@ -38,9 +38,27 @@ test-vllm: ## Run the SDK, billing, counting and isolation tests against vLLM on
 		--structured-outputs-config '{"backend": "xgrammar", "disable_any_whitespace": true}' -- \
 		$(CARGO) test --locked --workspace --test e2e -- --ignored --test-threads=1 vllm::
 
-perf: build ## Measure the gateway beside nginx. BENCH=scale or settlement picks another; QUICK=1 only rehearses
+GUIDELLM ?= target/guidellm/bin/guidellm
+PERF = $(TARGET)/release/saltgate-perf $(BENCH) --saltgate $(TARGET)/release/saltgate $(if $(QUICK),--quick) $(ARGS)
+
+perf: build $(if $(filter loadgen agreement,$(BENCH)),$(GUIDELLM)) ## Measure the gateway beside nginx. BENCH=scale, settlement, loadgen or agreement picks another; QUICK=1 only rehearses
+ifeq ($(BENCH),agreement)
+	@tools/with-engine tools/vllm-cpu/serve -- $(PERF) --guidellm $(GUIDELLM) --engine {}
+else ifeq ($(BENCH),loadgen)
+	$(PERF) --guidellm $(GUIDELLM)
+else
 	@tools/install postgres nginx
-	$(TARGET)/release/saltgate-perf $(BENCH) --saltgate $(TARGET)/release/saltgate $(if $(QUICK),--quick) $(ARGS)
+	$(PERF)
+endif
+
+target/guidellm/bin/guidellm:
+	@tools/install python
+	python3 -m venv target/guidellm
+	target/guidellm/bin/pip install --quiet guidellm==0.8.1
+
+bench-gpu: build ## Launch vLLM with MODEL on this host's GPUs, sweep it and write the report. ENGINE=cpu rehearses
+	@tools/install python
+	@tools/bench-gpu $(TARGET)/release/saltgate $(ARGS)
 
 soak: ## Simulate 100,000 seeds, then kill and pause real processes 200 times
 	@tools/install compiler postgres

@@ -1,6 +1,7 @@
 //! Repeated measurements of one thing.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 
 use serde::Serialize;
 
@@ -19,13 +20,17 @@ impl Figure {
         sorted.sort_by(f64::total_cmp);
         Self { median: f64::midpoint(sorted[(sorted.len() - 1) / 2], sorted[sorted.len() / 2]), samples }
     }
+
+    pub fn range(&self) -> RangeInclusive<f64> {
+        let end = |pick: fn(f64, f64) -> f64| self.samples.iter().copied().fold(self.median, pick);
+        end(f64::min)..=end(f64::max)
+    }
 }
 
 /// The median and the range, to one decimal place unless the format asks for more.
 impl fmt::Display for Figure {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let least = self.samples.iter().copied().fold(self.median, f64::min);
-        let most = self.samples.iter().copied().fold(self.median, f64::max);
+        let (least, most) = self.range().into_inner();
         let places = f.precision().unwrap_or(1);
         write!(f, "{:.places$} ({least:.places$} to {most:.places$})", self.median)
     }

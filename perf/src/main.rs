@@ -4,6 +4,7 @@ mod cores;
 mod engine;
 mod figure;
 mod gateway;
+mod generator;
 mod nginx;
 mod process;
 mod procfs;
@@ -34,6 +35,12 @@ struct Args {
     /// The binary to measure. Only a release build's figures mean anything
     #[arg(long, value_name = "BIN")]
     saltgate: PathBuf,
+    /// guidellm's binary, for `loadgen` and `agreement`
+    #[arg(long, value_name = "BIN")]
+    guidellm: Option<PathBuf>,
+    /// A real engine that serves nothing else, for `agreement`
+    #[arg(long, value_name = "URL")]
+    engine: Option<String>,
     /// Use tiny sizes, which show only that the benchmark works
     #[arg(long)]
     quick: bool,
@@ -51,6 +58,10 @@ enum Benchmark {
     Scale,
     /// Usage records settled a second by one Postgres core
     Settlement,
+    /// The load generator's own CPU and memory, beside guidellm's
+    Loadgen,
+    /// The times that the load generator and guidellm measure on a real engine
+    Agreement,
 }
 
 fn main() -> ExitCode {
@@ -67,10 +78,18 @@ fn run(args: &Args) -> anyhow::Result<()> {
     // nginx inherits this limit, and needs two sockets for each stream.
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
+    // Clients run in a directory of their own.
+    let saltgate = std::path::absolute(&args.saltgate)?;
+    let guidellm = || anyhow::Ok(std::path::absolute(args.guidellm.as_ref().context("give --guidellm")?)?);
     match args.benchmark {
-        Benchmark::Relay => publish(args, relay::run(&args.saltgate, args.quick)?),
-        Benchmark::Scale => publish(args, scale::run(&args.saltgate, args.quick)?),
+        Benchmark::Relay => publish(args, relay::run(&saltgate, args.quick)?),
+        Benchmark::Scale => publish(args, scale::run(&saltgate, args.quick)?),
         Benchmark::Settlement => publish(args, settlement::run(args.quick)?),
+        Benchmark::Loadgen => publish(args, generator::run(&saltgate, &guidellm()?, args.quick)?),
+        Benchmark::Agreement => {
+            let url = args.engine.as_ref().context("give --engine")?;
+            publish(args, generator::agreement::run(&saltgate, &guidellm()?, url, args.quick)?)
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! A server that a benchmark started. It ends when dropped, or when the benchmark does.
+//! A process that a benchmark started. It ends when dropped, or when the benchmark does.
 
 use std::fs;
 use std::net::{Ipv4Addr, TcpStream};
@@ -51,6 +51,22 @@ impl Process {
             }
             sleep(POLL_INTERVAL);
         };
+        self.fail(&cause)
+    }
+
+    /// For a process that ends by itself. Calls `meanwhile` often.
+    pub fn wait_for_success(&mut self, mut meanwhile: impl FnMut()) -> anyhow::Result<()> {
+        loop {
+            match self.child.try_wait()? {
+                Some(status) if status.success() => return Ok(()),
+                Some(status) => return self.fail(&format!("{} failed ({status})", self.name)),
+                None => meanwhile(),
+            }
+            sleep(POLL_INTERVAL);
+        }
+    }
+
+    fn fail<T>(&self, cause: &str) -> anyhow::Result<T> {
         let output = fs::read_to_string(self.output.path())?;
         let lines: Vec<_> = output.lines().collect();
         bail!("{cause}\n{}", lines[lines.len().saturating_sub(QUOTED_LINES)..].join("\n"))

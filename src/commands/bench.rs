@@ -11,7 +11,7 @@ use url::Url;
 use super::measure::{Console, LaunchArgs, MarginArgs, Output, TargetArgs, WorkloadArgs, print};
 
 #[derive(clap::Args)]
-#[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
+#[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true, args_override_self = true)]
 pub struct Args {
     #[command(subcommand)]
     action: Option<Action>,

@@ -7,6 +7,7 @@ mod crashes;
 mod engines;
 mod harness;
 mod limits;
+mod measuring;
 mod privacy;
 mod recorded_clients;
 mod relay;

@@ -1,5 +1,6 @@
 //! The simulator, over real sockets.
 
+mod batching;
 mod client;
 mod faults;
 mod recordings;

@@ -3,6 +3,7 @@
 mod billing;
 mod counting;
 mod isolation;
+mod loadgen;
 
 use crate::{
     harness::*,
