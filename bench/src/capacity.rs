@@ -4,7 +4,7 @@ mod config;
 mod summary;
 mod weights;
 
-use saltgate_core::kv::{self, Capacity, Gpu, Launch, Shape};
+use saltgate_core::kv::{self, Capacity, Gpu, KvDtype, Launch, Shape};
 use saltgate_core::timing::Timing;
 use serde::{Deserialize, Serialize};
 
@@ -27,8 +27,11 @@ pub struct Prediction {
 }
 
 impl Prediction {
-    pub fn new(model: Model, gpu: &Gpu, launch: Launch) -> anyhow::Result<Self> {
-        let Model { name, shape, context_tokens, mut caveats } = model;
+    pub fn new(model: Model, gpu: &Gpu, mut launch: Launch) -> anyhow::Result<Self> {
+        let Model { name, shape, context_tokens, kv_dtype, mut caveats } = model;
+        if launch.kv_dtype == KvDtype::Auto {
+            launch.kv_dtype = kv_dtype;
+        }
         let capacity = kv::capacity(&shape, &launch)?;
         let is_calculated = launch.kv_cache_gib.is_none();
         if is_calculated && launch.reserve_gib.is_none() && *gpu != Gpu::H100 {

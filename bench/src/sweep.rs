@@ -28,6 +28,7 @@ const REFINEMENTS: usize = 3;
 const MOST_OF_PEAK: f64 = 0.95;
 const BACK_OFF: f64 = 0.85;
 const MOST_RATES: usize = 10;
+const RATE_REFINEMENTS: usize = 2;
 
 #[derive(Clone, Copy)]
 pub enum Demand {
@@ -48,7 +49,8 @@ pub struct Settings {
     pub probe_ceiling: bool,
     pub prediction: Option<Prediction>,
     pub demand: Option<Demand>,
-    pub gpus_per_replica: u32,
+    /// If it is not known, a fleet is planned with 1.
+    pub gpus_per_replica: Option<u32>,
     pub margins: Margins,
 }
 
@@ -98,7 +100,7 @@ impl Settings {
         );
         ensure!(self.repeats > 0 && self.least_requests > 0, "a step takes at least 1 repeat of 1 request");
         ensure!(
-            self.max_concurrency > 0 && self.gpus_per_replica > 0,
+            self.max_concurrency > 0 && self.gpus_per_replica != Some(0),
             "the concurrency and the GPUs are at least 1"
         );
         let (Demand::RequestsPerS(demand) | Demand::TokensPerS(demand)) =
@@ -167,6 +169,14 @@ impl Sweep<'_> {
                 break;
             }
             rate *= BACK_OFF;
+        }
+        for _ in 0..RATE_REFINEMENTS {
+            let Some(Sustained { requests_per_s: good, missed_at_requests_per_s: Some(bad), .. }) =
+                Sustained::of(&self.steps)
+            else {
+                break;
+            };
+            self.add_step(Load::Rate(good.midpoint(bad)))?;
         }
         Ok(())
     }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use saltgate_core::timing::Timing;
 use saltgate_loadgen::{
-    Arrivals, Conversation, Ending, Failure, Flight, Plan, Progress, Recorder, Report, Server, Source,
-    Tokens, Wording,
+    Arrivals, Conversation, Ending, Failure, Flight, Plan, Progress, Recorder, Report, Server, Source, Usage,
+    Wording,
 };
 use saltgate_sim::batch::{Batcher, Gauges, Order, SequenceId, Token};
 
@@ -172,9 +172,9 @@ impl World<'_> {
         let sizes = &conversation.turns[*turn];
         flight.chunk(self.now, conversation.is_measured.then_some(&mut self.recorder.gaps));
         let ending = if is_last {
-            Ending::Succeeded(Some(Tokens {
+            Ending::Succeeded(Some(Usage {
                 prompt: sizes.prompt_tokens.into(),
-                cached: cached_tokens,
+                cached: Some(cached_tokens),
                 completion: flight.chunks,
             }))
         } else if sizes.leave_after.map(u64::from) == Some(flight.chunks) {

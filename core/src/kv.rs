@@ -81,9 +81,10 @@ impl FromStr for Gpu {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum KvDtype {
-    /// The model's own 16 bits.
+    /// The model's own: 16 bits, unless its checkpoint asks for FP8.
     #[default]
     Auto,
+    Float16,
     Fp8,
     Float32,
 }
@@ -91,7 +92,7 @@ pub enum KvDtype {
 impl KvDtype {
     pub fn bytes(self) -> u64 {
         match self {
-            Self::Auto => 2,
+            Self::Auto | Self::Float16 => 2,
             Self::Fp8 => 1,
             Self::Float32 => 4,
         }
@@ -103,7 +104,8 @@ impl FromStr for KvDtype {
 
     fn from_str(name: &str) -> Result<Self, Self::Err> {
         match name.to_ascii_lowercase().as_str() {
-            "auto" | "bf16" | "bfloat16" | "fp16" | "float16" | "half" => Ok(Self::Auto),
+            "auto" => Ok(Self::Auto),
+            "bf16" | "bfloat16" | "fp16" | "float16" | "half" => Ok(Self::Float16),
             "fp8" | "fp8_e4m3" | "fp8_e5m2" => Ok(Self::Fp8),
             "fp32" | "float32" => Ok(Self::Float32),
             _ => Err("the KV types that can be modelled are auto, bf16, fp16, fp8 and fp32"),

@@ -17,6 +17,8 @@ pub struct Timing {
     pub calibrated: bool,
     /// Where the figures come from, for people.
     pub origin: String,
+    /// How many one replica takes.
+    pub gpus: Option<u32>,
     pub kv_tokens: u64,
     pub max_model_len: u32,
     pub max_num_seqs: u32,
@@ -73,6 +75,7 @@ impl Timing {
             format: FORMAT,
             calibrated: false,
             origin: format!("the roofline of {model} on {} × {}", launch.gpus(), gpu.name),
+            gpus: Some(launch.gpus()),
             kv_tokens: capacity.kv_tokens,
             max_model_len: launch.max_model_len,
             max_num_seqs: USUAL_MAX_NUM_SEQS,

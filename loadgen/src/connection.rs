@@ -3,11 +3,14 @@
 use std::io;
 use std::net::SocketAddr;
 use std::ops::ControlFlow;
+use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
 
 use monoio::io::{AsyncReadRent, AsyncWriteRent, AsyncWriteRentExt};
 use monoio::net::TcpStream;
 use monoio_rustls::{ClientTlsStream, TlsConnector, TlsError};
+use nix::errno::Errno;
+use nix::sys::socket::{MsgFlags, recv};
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 
@@ -26,6 +29,8 @@ enum Wire {
 
 pub struct Connection {
     wire: Wire,
+    /// The wire's.
+    socket: RawFd,
     buffer: Vec<u8>,
     /// Whether the last reply ended in a way that lets another request follow.
     pub reusable: bool,
@@ -35,6 +40,7 @@ impl Connection {
     pub async fn open(address: SocketAddr, tls: Option<&Tls>) -> Result<Self, Failure> {
         let stream = TcpStream::connect_addr(address).await?;
         stream.set_nodelay(true)?;
+        let socket = stream.as_raw_fd();
         let wire = match tls.cloned() {
             None => Wire::Plain(stream),
             Some((name, config)) => match TlsConnector::from(config).connect(name, stream).await {
@@ -43,7 +49,12 @@ impl Connection {
                 Err(TlsError::Rustls(error)) => return Err(Failure::Tls(error.to_string())),
             },
         };
-        Ok(Self { wire, buffer: Vec::with_capacity(READ_BYTES), reusable: false })
+        Ok(Self { wire, socket, buffer: Vec::with_capacity(READ_BYTES), reusable: false })
+    }
+
+    /// Between requests, a server has nothing to send but its farewell.
+    pub fn is_open(&self) -> bool {
+        recv(self.socket, &mut [0], MsgFlags::MSG_PEEK | MsgFlags::MSG_DONTWAIT) == Err(Errno::EAGAIN)
     }
 
     async fn write(&mut self, request: Vec<u8>) -> io::Result<()> {

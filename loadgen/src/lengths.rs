@@ -3,11 +3,13 @@
 use std::fmt;
 use std::str::FromStr;
 
-use rand::Rng;
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
 use rand_distr::{LogNormal, Normal};
 
 /// No model has such a context.
 pub const MAX_TOKENS: u32 = 1 << 24;
+const MEAN_SAMPLES: u32 = 2000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Lengths {
@@ -30,6 +32,12 @@ impl From<u32> for Lengths {
 }
 
 impl Lengths {
+    /// By sampling, since the bounds and the rounding move it.
+    pub(crate) fn mean(&self) -> f64 {
+        let mut random = SmallRng::seed_from_u64(0);
+        (0..MEAN_SAMPLES).map(|_| f64::from(self.draw(&mut random))).sum::<f64>() / f64::from(MEAN_SAMPLES)
+    }
+
     pub(crate) fn draw(&self, random: &mut impl Rng) -> u32 {
         let drawn = match self.law {
             Law::Uniform => return random.random_range(self.least..=self.most),

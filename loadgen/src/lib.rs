@@ -28,7 +28,7 @@ pub use arrivals::Arrivals;
 pub use lengths::Lengths;
 pub use plan::{Plan, Workload};
 pub use progress::{Counters, Counts, Flight, Progress};
-pub use recorder::{Durations, Ending, Recorder};
+pub use recorder::{Durations, Ending, Recorder, Usage};
 pub use report::{Generator, Latency, Report, Requests, Tokens};
 pub use run::{run, run_watched};
 pub use server::{Endpoint, Server};

@@ -16,9 +16,17 @@ const MAX_CAUSES: usize = 64;
 /// With more keys than this, the report has no row for each.
 const MAX_TENANTS: usize = 64;
 
+/// One reply's tokens, as the server counted them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Usage {
+    pub prompt: u64,
+    pub cached: Option<u64>,
+    pub completion: u64,
+}
+
 pub enum Ending {
     /// With the server's usage, if it gave any.
-    Succeeded(Option<Tokens>),
+    Succeeded(Option<Usage>),
     Failed(Failure),
     /// The client left, as planned.
     Aborted,
@@ -86,6 +94,8 @@ pub struct Recorder {
     good: (u64, u64),
     /// From when the first measured request was due to when the last ended.
     window: Option<(Duration, Duration)>,
+    last_due: Duration,
+    knows_cache: bool,
     timeline: Timeline,
 }
 
@@ -118,16 +128,17 @@ impl Recorder {
         }
         let (from, to) = self.window.unwrap_or((flight.due, now));
         self.window = Some((from.min(flight.due), to.max(now)));
+        self.last_due = self.last_due.max(flight.due);
         let (turn, report) = (&conversation.turns[turn], &mut self.report);
         report.lengths.padded += u64::from(turn.is_padded);
         let (mut ttft, mut tpot) = (None, None);
         match &ending {
             Ending::Succeeded(usage) => {
-                let tokens = usage.unwrap_or(Tokens {
-                    prompt: turn.prompt_tokens.into(),
-                    cached: 0,
-                    completion: flight.chunks,
-                });
+                let planned =
+                    Usage { prompt: turn.prompt_tokens.into(), cached: None, completion: flight.chunks };
+                let Usage { prompt, cached, completion } = usage.unwrap_or(planned);
+                let tokens = Tokens { prompt, cached: cached.unwrap_or(0), completion };
+                self.knows_cache |= cached.is_some();
                 report.tokens += tokens;
                 report.lengths.without_usage += u64::from(usage.is_none());
                 report.lengths.other_prompts += u64::from(tokens.prompt != u64::from(turn.prompt_tokens));
@@ -180,12 +191,13 @@ impl Recorder {
         let report = Report {
             interrupted: !is_over || all.requests.interrupted > 0,
             duration_s,
+            drain_s: self.window.map_or(0.0, |(_, to)| to.saturating_sub(self.last_due).as_secs_f64()),
             requests: all.requests,
             skipped: source.skipped,
             requests_per_s: over(all.requests.succeeded, duration_s),
             output_tokens_per_s: over(tokens.completion, duration_s),
             total_tokens_per_s: over(tokens.prompt + tokens.completion, duration_s),
-            cache_hit_rate: over(tokens.cached, tokens.prompt as f64),
+            cache_hit_rate: self.knows_cache.then(|| over(tokens.cached, tokens.prompt as f64)),
             goodput: report.goodput.map(|goodput| Goodput {
                 requests: good_requests,
                 share: over(good_requests, judged as f64),

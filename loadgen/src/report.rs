@@ -24,6 +24,8 @@ pub struct Report {
     pub settings: Settings,
     pub seed: u64,
     pub duration_s: f64,
+    /// The end of the duration, after the last request was due.
+    pub drain_s: f64,
     pub requests: Requests,
     pub skipped: Skipped,
     /// Counts by cause.
@@ -32,7 +34,8 @@ pub struct Report {
     pub requests_per_s: f64,
     pub output_tokens_per_s: f64,
     pub total_tokens_per_s: f64,
-    pub cache_hit_rate: f64,
+    /// None if the server does not tell.
+    pub cache_hit_rate: Option<f64>,
     pub goodput: Option<Goodput>,
     pub ttft_ms: Latency,
     pub tpot_ms: Latency,

@@ -105,6 +105,7 @@ impl Server {
         let plain = url.username().is_empty() && url.password().is_none() && url.query().is_none();
         ensure!(plain, "the URL must have no user, password or query");
         let base = url.path().trim_end_matches('/');
+        ensure!(!base.ends_with("/completions"), "the URL is the server's base, so it ends at /v1 or before");
         url.set_path(&format!("{}/{path}", base.strip_suffix("/v1").unwrap_or(base)));
         Ok(url)
     }

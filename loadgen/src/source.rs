@@ -81,7 +81,10 @@ impl Source {
         plan.check()?;
         let (trace, weights) = (plan.workload.trace.as_ref(), &plan.workload.tenant_weights);
         let weights = (!weights.is_empty()).then(|| WeightedIndex::new(weights)).transpose();
-        let conversations = plan.requests.map(|requests| requests.saturating_add(plan.warm_up));
+        let mean_turns = plan.workload.turns.mean();
+        let conversations = plan
+            .requests
+            .map(|requests| ((requests as f64 / mean_turns).ceil() as u64).saturating_add(plan.warm_up));
         let mut rows = trace.map(|trace| trace.rows()).transpose()?;
         // Sustained runs are samples, and each seed takes its own from a different place.
         if let Some((rows, trace)) = rows.as_mut().zip(trace).filter(|_| plan.sustain) {

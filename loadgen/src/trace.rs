@@ -43,6 +43,7 @@ pub struct Trace {
     len: u64,
     reading: Reading,
     first_us: i64,
+    last_us: i64,
     /// All the rows, if the file does not have them in the order of time.
     sorted: Option<Arc<[Row]>>,
 }
@@ -69,8 +70,9 @@ impl Trace {
             len += 1;
         }
         ensure!(len > 0, "it holds no request");
-        let (reading, first_us, is_sorted) = survey.conclude()?;
-        let mut trace = Self { path: path.to_owned(), block_tokens, len, reading, first_us, sorted: None };
+        let (reading, [first_us, last_us], is_sorted) = survey.conclude()?;
+        let mut trace =
+            Self { path: path.to_owned(), block_tokens, len, reading, first_us, last_us, sorted: None };
         if !is_sorted {
             let mut rows = trace.rows()?.collect::<anyhow::Result<Vec<_>>>()?;
             rows.sort_by_key(|row| row.at);
@@ -87,6 +89,11 @@ impl Trace {
     #[expect(clippy::len_without_is_empty, reason = "an empty trace is refused")]
     pub fn len(&self) -> u64 {
         self.len
+    }
+
+    /// From its first request to its last.
+    pub fn span(&self) -> Duration {
+        Duration::from_micros(self.last_us.abs_diff(self.first_us))
     }
 
     pub(crate) fn block_tokens(&self) -> u32 {
@@ -114,6 +121,11 @@ impl Trace {
             })
         })))
     }
+}
+
+/// Without the space it may be a spreadsheet's error, such as `#N/A`, in a row that was meant to count.
+fn is_comment(text: &str) -> bool {
+    text == "#" || text.starts_with("# ")
 }
 
 fn text_of(path: &Path) -> anyhow::Result<impl BufRead + Send + use<>> {

@@ -8,7 +8,7 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::report::Tokens;
+use crate::recorder;
 
 /// For a whole reply, and for one line of a stream.
 const MAX_BUFFERED_BYTES: usize = 64 << 20;
@@ -124,7 +124,7 @@ pub struct Verdict {
     buffered: Vec<u8>,
     /// Events that carried output.
     pub chunks: u64,
-    tokens: Option<Tokens>,
+    tokens: Option<recorder::Usage>,
     has_finished: bool,
     error: Option<Failure>,
 }
@@ -173,9 +173,9 @@ impl Verdict {
             prompt_tokens_details,
         }) = usage
         {
-            let cached = prompt_tokens_details.and_then(|details| details.cached_tokens).unwrap_or(0);
+            let cached = prompt_tokens_details.and_then(|details| details.cached_tokens).map(u64::from);
             self.tokens =
-                Some(Tokens { prompt: prompt.into(), cached: cached.into(), completion: completion.into() });
+                Some(recorder::Usage { prompt: prompt.into(), cached, completion: completion.into() });
         }
     }
 
@@ -185,7 +185,7 @@ impl Verdict {
         status: u16,
         stream: bool,
         ending: Result<(), Failure>,
-    ) -> Result<Option<Tokens>, Failure> {
+    ) -> Result<Option<recorder::Usage>, Failure> {
         let rest = std::mem::take(&mut self.buffered);
         if !matches!(status, 0 | 200) {
             let document: Value = serde_json::from_slice(&rest).unwrap_or_default();
@@ -229,7 +229,7 @@ mod tests {
             assert_eq!(verdict.chunks, 2);
             assert_eq!(
                 verdict.conclude(200, true, Ok(())),
-                Ok(Some(Tokens { prompt: 3, cached: 0, completion: 2 }))
+                Ok(Some(recorder::Usage { prompt: 3, cached: None, completion: 2 }))
             );
         }
     }

@@ -216,7 +216,11 @@ impl Worker {
         if is_measured {
             self.shift.borrow_mut().lags.record(shared.now().saturating_sub(flight.due));
         }
-        let idle = self.idle.borrow_mut().pop().filter(|&(_, since)| shared.now() - since < MAX_IDLE);
+        let idle = self
+            .idle
+            .borrow_mut()
+            .pop()
+            .filter(|(connection, since)| shared.now() - *since < MAX_IDLE && connection.is_open());
         let mut connection = match idle {
             Some((connection, _)) => connection,
             None => {

@@ -120,7 +120,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             .demand_tokens_per_s
             .map(Demand::TokensPerS)
             .or(args.demand_requests_per_s.map(Demand::RequestsPerS)),
-        gpus_per_replica: args.launch.gpus(),
+        gpus_per_replica: args.launch.gpus().or_else(|| target.simulation.as_ref()?.0.gpus),
         margins: args.fleet.margins(),
         plan: target.plan,
     };

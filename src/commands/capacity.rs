@@ -37,8 +37,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         let each = args
             .replica_tokens_per_s
             .context("a fleet needs --replica-tokens-per-s, which `saltgate bench` measures")?;
-        ensure!(args.launch.gpus() > 0, "the parallelism must be above 0");
-        Fleet::plan(demand, each, args.launch.gpus(), args.fleet.margins())
+        let gpus = args.launch.gpus().unwrap_or(1);
+        ensure!(gpus > 0, "the parallelism must be above 0");
+        Fleet::plan(demand, each, gpus, args.fleet.margins())
     });
     let fleet = fleet.transpose()?;
     let (mut document, mut page) = (json!({"version": 1}), Page::new("Fleet plan", false, Vec::new()));

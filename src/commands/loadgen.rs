@@ -148,6 +148,10 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         None => &Live::without_metrics(),
     };
     let mut console = Console::start()?;
+    if let (Arrivals::Trace { speedup }, Some(trace)) = (arrivals, &plan.workload.trace) {
+        let span = jiff::SignedDuration::from_secs((trace.span().as_secs_f64() / speedup).ceil() as i64);
+        console.say(&format!("The trace has {} rows, and takes {span:#} at this speed.", trace.len()));
+    }
     let report = subject.run(&plan, &mut |now, counts, _| console.show(|| status(&plan, now, counts)))?;
     drop(console);
 
@@ -156,6 +160,10 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     print(&page)?;
     written.into_iter().collect::<anyhow::Result<()>>()?;
     Console::exit_if_interrupted();
+    ensure!(
+        report.requests.sent > 0,
+        "no request was measured: each was skipped, or the warm-up took the whole run"
+    );
     ensure!(report.requests.succeeded + report.requests.aborted > 0, "no request succeeded");
     let missed: Vec<_> =
         args.report.thresholds.iter().filter_map(|threshold| threshold.miss(&report)).collect();

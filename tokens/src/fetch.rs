@@ -100,21 +100,24 @@ impl ModelFiles {
             Place::Folder(folder) => {
                 if_found(file, File::open(folder.join(file)))?.map(|opened| read_bounded(file, opened))
             }
-            Place::Hub { .. } => self.ask(Method::GET, file)?.map(|response| read_bounded(file, response)),
+            Place::Hub { .. } => {
+                self.ask(Method::GET, file, file)?.map(|response| read_bounded(file, response))
+            }
         };
         text.transpose()
     }
 
     /// A file's length, without reading it.
-    pub fn bytes(&self, file: &'static str) -> Result<Option<u64>, FileError> {
+    pub fn bytes(&self, file: &str) -> Result<Option<u64>, FileError> {
+        const WHAT: &str = "a file of weights";
         let length = |response: Response| response.headers().get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok();
         Ok(match &self.0 {
-            Place::Folder(folder) => if_found(file, folder.join(file).metadata())?.map(|found| found.len()),
-            Place::Hub { .. } => self.ask(Method::HEAD, file)?.and_then(length),
+            Place::Folder(folder) => if_found(WHAT, folder.join(file).metadata())?.map(|found| found.len()),
+            Place::Hub { .. } => self.ask(Method::HEAD, file, WHAT)?.and_then(length),
         })
     }
 
-    fn ask(&self, method: Method, file: &'static str) -> Result<Option<Response>, FileError> {
+    fn ask(&self, method: Method, file: &str, what: &'static str) -> Result<Option<Response>, FileError> {
         let Place::Hub { client, base, token } = &self.0 else { return Ok(None) };
         let request =
             token.iter().fold(client.request(method, format!("{base}/{file}")), |request, token| {
@@ -125,7 +128,7 @@ impl ModelFiles {
             StatusCode::OK => Ok(Some(response)),
             StatusCode::NOT_FOUND => Ok(None),
             status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => Err(FileError::Denied(status)),
-            status => Err(FileError::Status(file, status)),
+            status => Err(FileError::Status(what, status)),
         }
     }
 }

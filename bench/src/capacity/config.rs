@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
-use saltgate_core::kv::{Attention, Shape};
+use saltgate_core::kv::{Attention, KvDtype, Shape};
 use saltgate_tokens::ModelFiles;
 use serde_json::{Map, Value};
 
@@ -15,6 +15,10 @@ const KNOWN_TYPES: &str = "baichuan bloom codegen cohere cohere2 deepseek deepse
     exaone falcon gemma gemma2 gemma3_text glm glm4 glm4_moe gpt2 gpt_bigcode gpt_neox gpt_oss gptj granite granitemoe \
     internlm2 kimi_k2 llama llama4_text ministral mistral mixtral olmo olmo2 olmoe opt phi phi3 phimoe qwen2 qwen2_moe \
     qwen3 qwen3_moe smollm3 stablelm starcoder2";
+/// Families whose classes have a default of their own for a field, which a file may then leave out.
+const OWN_KV_HEADS: &str =
+    "ernie gemma glm gpt_oss llama4 ministral mistral mixtral phimoe qwen smollm3 stablelm starcoder2";
+const OWN_HEAD_DIM: &str = "gemma glm gpt_oss llama4 qwen3";
 /// Their windows are the default of their class, and need not be in the file.
 const SLIDING_TYPES: [&str; 4] = ["gemma2", "gemma3_text", "cohere2", "llama4_text"];
 
@@ -36,6 +40,8 @@ pub struct Model {
     pub name: String,
     pub shape: Shape,
     pub context_tokens: Option<u32>,
+    /// What `auto` stands for.
+    pub kv_dtype: KvDtype,
     pub caveats: Vec<String>,
 }
 
@@ -114,6 +120,7 @@ impl Model {
                 "max_seq_len",
                 "seq_length",
             ])?,
+            kv_dtype: Fields(config).kv_dtype()?,
             caveats,
         })
     }
@@ -128,6 +135,10 @@ impl Fields<'_> {
 
     fn kind(&self) -> &str {
         self.get("model_type").as_str().unwrap_or_default()
+    }
+
+    fn is_of(&self, families: &str) -> bool {
+        families.split_whitespace().any(|family| self.kind().starts_with(family))
     }
 
     /// The first of these that is set. Null and 0 both mean that it is not.
@@ -214,9 +225,26 @@ impl Fields<'_> {
             .collect())
     }
 
+    /// compressed-tensors and ModelOpt checkpoints can ask for a quantized cache.
+    fn kv_dtype(&self) -> anyhow::Result<KvDtype> {
+        let outer = self.get("quantization_config");
+        let places = [outer, &outer["quantization"]];
+        let mut schemes =
+            places.iter().flat_map(|place| [&place["kv_cache_scheme"], &place["kv_cache_quant_algo"]]);
+        match schemes.find(|scheme| is_set(scheme)) {
+            None => Ok(KvDtype::Auto),
+            Some(scheme) if scheme["num_bits"] == 8 || scheme == "FP8" => Ok(KvDtype::Fp8),
+            Some(scheme) => {
+                bail!("its KV cache is quantized as {:.80}, which is not modelled", scheme.to_string())
+            }
+        }
+    }
+
     /// None where each query head has its own.
     fn kv_heads(&self) -> anyhow::Result<Option<u32>> {
-        if self.get("multi_query") == true && self.get("new_decoder_architecture") != true {
+        let is_multi_query =
+            self.get("multi_query").as_bool().unwrap_or(["falcon", "gpt_bigcode"].contains(&self.kind()));
+        if is_multi_query && self.get("new_decoder_architecture") != true {
             return Ok(Some(1));
         }
         let kv_heads = self.number(&[
@@ -226,9 +254,8 @@ impl Fields<'_> {
             "n_kv_heads",
             "multi_query_group_num",
         ])?;
-        // These families' classes default to fewer, by a number that depends on the version.
         ensure!(
-            kv_heads.is_some() || !["gemma", "mistral"].iter().any(|family| self.kind().starts_with(family)),
+            kv_heads.is_some() || self.0.contains_key("num_key_value_heads") || !self.is_of(OWN_KV_HEADS),
             "it has no `num_key_value_heads`"
         );
         Ok(kv_heads)
@@ -238,9 +265,8 @@ impl Fields<'_> {
         if let Some(dim) = self.number(&["head_dim", "kv_channels", "attention_head_dim"])? {
             return Ok(dim);
         }
-        // These families leave out a size that is their class's default, and not the quotient.
         ensure!(
-            !["gemma", "qwen3"].iter().any(|family| self.kind().starts_with(family)),
+            !self.is_of(OWN_HEAD_DIM),
             "it has no `head_dim`; give --layers, --kv-heads and --head-dim instead"
         );
         let hidden = hidden.context("it has neither `head_dim` nor `hidden_size`")?;

@@ -80,7 +80,11 @@ impl Prediction {
         contexts.sort_unstable();
         contexts.dedup();
         let launches = [1, 2, 4, 8].into_iter().flat_map(|tensor_parallel| {
-            [KvDtype::Auto, KvDtype::Fp8].map(|kv_dtype| Launch { tensor_parallel, kv_dtype, ..self.launch })
+            [KvDtype::Float16, KvDtype::Fp8].map(|kv_dtype| Launch {
+                tensor_parallel,
+                kv_dtype,
+                ..self.launch
+            })
         });
         let row = |launch: Launch| {
             let tokens = kv::capacity(&self.shape, &launch).ok()?.kv_tokens;

@@ -36,7 +36,8 @@ impl Sweep<'_> {
         let (best, slo, server) =
             (step::most_within_slo(&self.steps)?, self.settings.slo, &self.settings.plan.server);
         // Shared prefixes take their room once.
-        let own_tokens = best.mean_prompt_tokens * (1.0 - best.cache_hit_rate) + best.mean_output_tokens;
+        let own_tokens =
+            best.mean_prompt_tokens * (1.0 - best.cache_hit_rate.unwrap_or(0.0)) + best.mean_output_tokens;
         let kv_tokens = self.ceiling.behaved_tokens().or(self.ceiling.reported_tokens);
         let bounds = [
             best.clients().map(|clients| clients as f64),

@@ -86,6 +86,7 @@ impl Sweep<'_> {
             format: timing::FORMAT,
             calibrated: server.simulated.is_none(),
             origin,
+            gpus: self.settings.gpus_per_replica,
             // An engine that does not say was at least large enough for the sweep.
             kv_tokens: self
                 .ceiling

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::ensure;
 use jiff::Timestamp;
 use saltgate_core::serving::MeasuredProfile;
-use saltgate_loadgen::Slo;
+use saltgate_loadgen::{Slo, page::percent};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -28,6 +28,8 @@ pub struct Run {
     pub url: String,
     pub model: String,
     pub workload: String,
+    /// Of the workload's requests, those that the context could not hold.
+    pub too_long_share: f64,
     pub seed: u64,
     pub slo: Slo,
     pub attainment: f64,
@@ -50,31 +52,57 @@ pub struct Run {
 pub struct Sustained {
     pub requests_per_s: f64,
     pub output_tokens_per_s: f64,
+    /// The next higher rate that was tried.
+    pub missed_at_requests_per_s: Option<f64>,
+}
+
+impl Sustained {
+    pub(super) fn of(steps: &[Step]) -> Option<Self> {
+        let open = || {
+            steps
+                .iter()
+                .filter_map(|step| if let Load::Rate(rate) = step.load { Some((rate, step)) } else { None })
+        };
+        let (rate, step) = open().filter(|(_, step)| step.within_slo).max_by(|a, b| a.0.total_cmp(&b.0))?;
+        Some(Self {
+            requests_per_s: rate,
+            output_tokens_per_s: rate * step.mean_output_tokens,
+            missed_at_requests_per_s: open()
+                .map(|(rate, _)| rate)
+                .filter(|&other| other > rate)
+                .reduce(f64::min),
+        })
+    }
 }
 
 impl Run {
     pub(super) fn conclude(mut sweep: Sweep, interrupted: bool) -> anyhow::Result<Self> {
         sweep.steps.sort_by_key(|step| step.clients().unwrap_or(usize::MAX));
         let (settings, server, ended_at) = (sweep.settings, &sweep.settings.plan.server, Timestamp::now());
-        let sustained = sweep.steps.iter().find_map(|step| match step.load {
-            Load::Rate(rate) if step.within_slo => {
-                Some(Sustained { requests_per_s: rate, output_tokens_per_s: rate * step.mean_output_tokens })
-            }
-            _ => None,
-        });
+        let sustained = Sustained::of(&sweep.steps);
         let fleet = settings.demand.zip(sustained).map(|(demand, each)| {
             let tokens_per_s = match demand {
                 Demand::TokensPerS(tokens) => tokens,
                 Demand::RequestsPerS(requests) => requests * each.output_tokens_per_s / each.requests_per_s,
             };
-            Fleet::plan(tokens_per_s, each.output_tokens_per_s, settings.gpus_per_replica, settings.margins)
+            Fleet::plan(
+                tokens_per_s,
+                each.output_tokens_per_s,
+                settings.gpus_per_replica.unwrap_or(1),
+                settings.margins,
+            )
         });
         let subject = if server.simulated.is_some() { "a simulator" } else { &server.model };
         let origin = format!("a sweep of {subject} on {}", ended_at.strftime("%F"));
         let limit = advice::sequence_limit(&sweep.steps);
+        let sum = |count: fn(&Step) -> u64| sweep.steps.iter().map(count).sum::<u64>();
+        let too_long = sum(|step| step.too_long);
+        let too_long_share = too_long as f64 / (too_long + sum(|step| step.requests)).max(1) as f64;
         let notes = [
             server.simulated.as_ref().map(|how| format!("SIMULATED, with {how}. No model ran.")),
             interrupted.then(|| "The sweep was interrupted, and covers only the steps that had ended.".to_owned()),
+            (too_long > 0).then(|| format!("{} of the requests ({too_long}) were too long for the context, and were not sent. The figures and the fleet are for the rest.", percent(too_long_share))),
+            (fleet.is_some() && settings.gpus_per_replica.is_none()).then(|| "The fleet counts 1 GPU a replica, which is assumed. Give the engine's --tp and --pp.".to_owned()),
             limit.map(|limit| format!("The engine ran at most {limit} sequences while its cache had room. If that is its --max-num-seqs, raise it to find the hardware's own knee.")),
         ];
         let caveats = settings.prediction.iter().flat_map(|prediction| prediction.caveats.clone());
@@ -86,6 +114,7 @@ impl Run {
             url: server.url.clone(),
             model: server.model.clone(),
             workload: settings.plan.workload.describe(),
+            too_long_share,
             seed: settings.plan.seed,
             slo: settings.slo,
             attainment: settings.attainment,

@@ -16,8 +16,8 @@ const OPEN_LOOP_CONCURRENCY: usize = 100_000;
 /// The first round of a closed loop arrives all at once, and the second still queues behind it.
 const WARM_UP_ROUNDS: u64 = 2;
 const MEASURED_ROUNDS: u64 = 2;
-/// An open loop runs for longer, so that a queue that grows has time to show.
-const OPEN_LOOP_ROUNDS: u64 = 8;
+/// An open loop runs so many times as long, so that bursts, and a queue that grows, have time to show.
+const OPEN_LOOP_LENGTH: u64 = 8;
 
 #[derive(Debug)]
 pub struct Interrupted;
@@ -87,11 +87,14 @@ pub struct Step {
     /// Over all repeats.
     pub requests: u64,
     pub failed: u64,
+    /// Not sent, and not among the requests.
+    pub too_long: u64,
+    /// For an open loop, in its worst repeat.
     pub slo_share: f64,
     pub within_slo: bool,
     pub mean_prompt_tokens: f64,
     pub mean_output_tokens: f64,
-    pub cache_hit_rate: f64,
+    pub cache_hit_rate: Option<f64>,
     pub requests_per_s: Spread,
     pub output_tokens_per_s: Spread,
     pub ttft_p50_ms: Option<Spread>,
@@ -113,11 +116,20 @@ impl Step {
         let (requests, succeeded) =
             (sum(|report| report.requests.sent), sum(|report| report.requests.succeeded));
         let over = |part: u64, whole: u64| part as f64 / whole.max(1) as f64;
-        let slo_share = over(sum(|report| report.goodput.map_or(0, |goodput| goodput.requests)), requests);
+        let slo_share = match load {
+            Load::Clients(_) => {
+                over(sum(|report| report.goodput.map_or(0, |goodput| goodput.requests)), requests)
+            }
+            // Misses come in bursts, so a sample that happens to have none proves little.
+            Load::Rate(_) => spread(|report| Some(report.goodput?.share)).map_or(0.0, |shares| shares.min),
+        };
         let rate = |report: &Report| match (load, report.latency_ms.mean) {
             // Little's law. Unlike a count over a window, it has no edges.
             (Load::Clients(clients), Some(mean_ms)) if report.requests.failed == 0 => {
                 clients as f64 * 1000.0 / mean_ms
+            }
+            (Load::Rate(_), _) if report.duration_s > report.drain_s => {
+                report.requests.succeeded as f64 / (report.duration_s - report.drain_s)
             }
             _ => report.requests_per_s,
         };
@@ -127,11 +139,12 @@ impl Step {
             load,
             requests,
             failed: requests - succeeded,
+            too_long: sum(|report| report.skipped.too_long),
             slo_share,
             within_slo: slo_share >= attainment,
             mean_prompt_tokens: over(sum(|report| report.tokens.prompt), succeeded),
             mean_output_tokens: over(sum(|report| report.tokens.completion), succeeded),
-            cache_hit_rate: over(sum(|report| report.tokens.cached), sum(|report| report.tokens.prompt)),
+            cache_hit_rate: spread(|report| report.cache_hit_rate).map(|rates| rates.median),
             requests_per_s: Spread::of(reports.iter().map(rate)).unwrap_or_default(),
             output_tokens_per_s: Spread::of(reports.iter().map(tokens)).unwrap_or_default(),
             ttft_p50_ms: spread(|report| report.ttft_ms.p50),
@@ -153,13 +166,14 @@ impl Sweep<'_> {
     /// `base` gives the server and the workload.
     pub(super) fn measure(&mut self, load: Load, base: Plan, repeats: usize) -> anyhow::Result<Step> {
         let best = most_within_slo(&self.steps).and_then(Step::clients).unwrap_or(1);
-        let (arrivals, concurrency, round, rounds) = match load {
-            Load::Clients(clients) => (Arrivals::Closed, clients, clients as u64, MEASURED_ROUNDS),
+        let (arrivals, concurrency, round, length) = match load {
+            Load::Clients(clients) => (Arrivals::Closed, clients, clients as u64, 1),
             Load::Rate(rate) => {
-                (Arrivals::Poisson { rate }, OPEN_LOOP_CONCURRENCY, best as u64, OPEN_LOOP_ROUNDS)
+                (Arrivals::Poisson { rate }, OPEN_LOOP_CONCURRENCY, best as u64, OPEN_LOOP_LENGTH)
             }
         };
-        let requests = Some((rounds * round).max(self.settings.least_requests));
+        let requests =
+            Some((MEASURED_ROUNDS * round).max(self.settings.least_requests).saturating_mul(length));
         let (warm_up, slo) = (WARM_UP_ROUNDS * round, Some(self.settings.slo));
         let mut plan =
             Plan { arrivals, concurrency, requests, duration: None, warm_up, sustain: true, slo, ..base };
@@ -238,10 +252,6 @@ impl Sweep<'_> {
                     "Requests failed at {load}: {}.",
                     report.failures.keys().cloned().collect::<Vec<_>>().join(", ")
                 ),
-            ),
-            (
-                report.skipped.too_long > 0,
-                "Some requests were too long for the model's context, and were left out.".into(),
             ),
             (
                 !lengths.exact || lengths.padded + lengths.other_prompts > 0,

@@ -127,9 +127,13 @@ impl Run {
     fn describe_replica(&self) -> Vec<(&'static str, String)> {
         let sustained = self.sustained.map_or("no load was shown to meet it".to_owned(), |most| {
             format!(
-                "{} requests and {} output tokens a second, under Poisson arrivals",
+                "{} requests and {} output tokens a second, under Poisson arrivals; {}",
                 figure(most.requests_per_s),
-                figure(most.output_tokens_per_s)
+                figure(most.output_tokens_per_s),
+                most.missed_at_requests_per_s.map_or("no higher rate was tried".to_owned(), |rate| format!(
+                    "{} missed it",
+                    figure(rate)
+                ))
             )
         });
         let mut facts =

@@ -2,6 +2,7 @@ use std::fs;
 
 use saltgate_bench::capacity::Model;
 use saltgate_core::kv::Attention::{Grouped, Latent};
+use saltgate_core::kv::KvDtype;
 use serde_json::{Value, json};
 
 fn llama(changes: Value) -> Value {
@@ -12,10 +13,14 @@ fn llama(changes: Value) -> Value {
     config
 }
 
-/// From a folder whose checkpoint is 16 GiB.
+/// From a folder whose checkpoint is 16 GiB, and whose index overstates that.
 fn load_bytes(config: &[u8]) -> Result<Model, String> {
     let dir = tempfile::tempdir().unwrap();
-    let index = json!({"metadata": {"total_size": 16_u64 << 30}});
+    let index =
+        json!({"metadata": {"total_size": 32_u64 << 30}, "weight_map": {"a": "1", "b": "1", "c": "2"}});
+    for shard in ["1", "2"] {
+        fs::File::create(dir.path().join(shard)).unwrap().set_len(8 << 30).unwrap();
+    }
     fs::write(dir.path().join("config.json"), config).unwrap();
     fs::write(dir.path().join("model.safetensors.index.json"), index.to_string()).unwrap();
     Model::load(dir.path().to_str().unwrap(), None).map_err(|error| format!("{error:#}"))
@@ -31,7 +36,7 @@ fn each_kind_of_attention_is_read() {
         (json!({}), Grouped { kv_heads: 8, head_dim: 128 }),
         (json!({"num_key_value_heads": null}), Grouped { kv_heads: 32, head_dim: 128 }),
         (json!({"model_type": "qwen3", "head_dim": 64}), Grouped { kv_heads: 8, head_dim: 64 }),
-        (json!({"model_type": "falcon", "multi_query": true}), Grouped { kv_heads: 1, head_dim: 128 }),
+        (json!({"model_type": "falcon"}), Grouped { kv_heads: 1, head_dim: 128 }),
         (
             json!({"sliding_window": 4096, "use_sliding_window": false}),
             Grouped { kv_heads: 8, head_dim: 128 },
@@ -58,6 +63,22 @@ fn experts_add_to_a_tokens_work_and_float32_weights_are_halved() {
         [75.0, 131.0]
     );
     assert_eq!(load(&llama(json!({"torch_dtype": "float32"}))).unwrap().shape.weights_gib, 8.0);
+}
+
+#[test]
+fn a_checkpoint_can_ask_for_an_fp8_cache() {
+    let kv_dtype =
+        |quantization| load(&llama(json!({"quantization_config": quantization}))).unwrap().kv_dtype;
+    assert_eq!(kv_dtype(json!({"kv_cache_scheme": {"num_bits": 8}})), KvDtype::Fp8);
+    assert_eq!(kv_dtype(json!({"quantization": {"kv_cache_quant_algo": "FP8"}})), KvDtype::Fp8);
+    assert_eq!(kv_dtype(json!({"kv_cache_scheme": null})), KvDtype::Auto);
+}
+
+#[test]
+fn a_field_left_to_its_familys_default_is_not_guessed() {
+    let mut config = llama(json!({"model_type": "mixtral"}));
+    config.as_object_mut().unwrap().remove("num_key_value_heads");
+    assert!(load(&config).unwrap_err().contains("no `num_key_value_heads`"));
 }
 
 #[test]

@@ -3,10 +3,10 @@ use std::sync::LazyLock;
 
 use saltgate_bench::capacity::{Model, Prediction};
 use saltgate_bench::sweep::{self, Demand, Event, Load, Run, Settings};
-use saltgate_bench::{Fleet, Margins, Virtual};
+use saltgate_bench::{Fleet, Margins, Subject, Virtual};
 use saltgate_core::kv::{Attention, Gpu, KvDtype, Launch, Shape};
 use saltgate_core::timing::{Timing, Work};
-use saltgate_loadgen::{Plan, Workload};
+use saltgate_loadgen::{Arrivals, Plan, Workload};
 
 const KV_TOKENS: u64 = 4096;
 
@@ -49,7 +49,13 @@ fn prediction(kv_tokens: u64) -> Prediction {
         reserve_gib: None,
         kv_cache_gib: Some(kv_tokens as f64 / 1024.0),
     };
-    let model = Model { name: "<b>small</b>".into(), shape, context_tokens: None, caveats: Vec::new() };
+    let model = Model {
+        name: "<b>small</b>".into(),
+        shape,
+        context_tokens: None,
+        kv_dtype: KvDtype::Auto,
+        caveats: Vec::new(),
+    };
     Prediction::new(model, &Gpu::H100, launch).unwrap()
 }
 
@@ -65,7 +71,7 @@ fn settings(subject: &Virtual) -> Settings {
         probe_ceiling: true,
         prediction: Some(prediction(KV_TOKENS)),
         demand: Some(Demand::RequestsPerS(100.0)),
-        gpus_per_replica: 2,
+        gpus_per_replica: Some(2),
         margins: Margins { gpu_hour_cost: "2.5".parse().ok(), ..Margins::default() },
     }
 }
@@ -89,7 +95,7 @@ fn the_largest_load_within_the_slo_is_the_one_that_the_costs_give() {
     assert_eq!([16, 20].map(is_within), [true, false]);
     let rate = USUAL.sustained.unwrap().requests_per_s;
     assert!((8.0..22.0).contains(&rate), "{rate}");
-    assert!(USUAL.steps.iter().all(|step| step.cache_hit_rate == 0.0), "prompts were not fresh");
+    assert!(USUAL.steps.iter().all(|step| step.cache_hit_rate == Some(0.0)), "prompts were not fresh");
     let fleet = USUAL.fleet.unwrap();
     assert_eq!(fleet.gpus, 2 * ((120.0 / (rate * 0.65)).ceil() as u64 + 1));
     assert_eq!(USUAL.failure(), None);
@@ -122,6 +128,37 @@ fn a_limit_on_sequences_is_not_taken_for_the_caches() {
     let run = sweep(Timing { max_num_seqs: 2, ..engine() }, |_| ());
     assert_eq!((run.ceiling.behaved_tokens(), run.serving_profile.unwrap().engine.max_num_seqs), (None, 2));
     assert!(run.notes.iter().any(|note| note.contains("at most 2 sequences")), "{:?}", run.notes);
+}
+
+#[test]
+fn the_sustained_rate_holds_over_a_long_run_and_a_higher_one_was_seen_to_miss() {
+    let (subject, sustained) = (Virtual(engine()), USUAL.sustained.unwrap());
+    let (settings, rate) = (settings(&subject), sustained.requests_per_s);
+    let plan = Plan {
+        arrivals: Arrivals::Poisson { rate },
+        concurrency: 10_000,
+        requests: Some(10_000),
+        slo: Some(settings.slo),
+        ..settings.plan
+    };
+    let share = subject.run(&plan, &mut |_, _, _| Continue(())).unwrap().goodput.unwrap().share;
+    assert!(
+        share >= 0.95 && sustained.missed_at_requests_per_s.unwrap() < rate * 1.05,
+        "{share}, {sustained:?}"
+    );
+}
+
+#[test]
+fn what_a_fleet_leaves_out_or_assumes_is_said() {
+    let run = sweep(engine(), |settings| {
+        settings.plan.workload.prompt_tokens = "893..1092".parse().unwrap();
+        (settings.gpus_per_replica, settings.max_concurrency) = (None, 1);
+        settings.slo = "latency=60000".parse().unwrap();
+    });
+    assert!((0.4..0.6).contains(&run.too_long_share), "{}", run.too_long_share);
+    for text in ["too long for the context", "1 GPU a replica"] {
+        assert!(run.notes.iter().any(|note| note.contains(text)), "{:?}", run.notes);
+    }
 }
 
 #[test]

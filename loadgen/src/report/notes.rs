@@ -7,6 +7,7 @@ use crate::plan::Plan;
 /// Ten times what the timer's coarseness explains.
 const MAX_LATE_MS: f64 = 20.0;
 const MAX_BUSY: f64 = 0.9;
+const MAX_DRAIN_SHARE: f64 = 0.2;
 
 impl Generator {
     fn shortcoming(&self) -> Option<String> {
@@ -50,6 +51,13 @@ impl Report {
             server.simulated.as_ref().map(|how| format!("SIMULATED, with {how}. No model ran.")),
             self.interrupted
                 .then(|| "The run was interrupted, and the figures cover what had ended.".to_owned()),
+            (plan.arrivals != Arrivals::Closed && self.drain_s > self.duration_s * MAX_DRAIN_SHARE).then(|| {
+                format!(
+                    "{:.0}% of the run came after the last arrival, which lowers its rates. Either the server fell \
+                     behind, or the run is short.",
+                    self.drain_s / self.duration_s * 100.0
+                )
+            }),
             shortcoming.map(|why| format!("The load generator was the bottleneck: {why}.")),
             some(
                 self.skipped.too_long,

@@ -62,7 +62,12 @@ impl Report {
         let mut results = vec![
             ("Requests", format!("{sent} sent: {succeeded} succeeded, {failed} failed{others}")),
             ("Tokens", format!("{} prompt, {} output", tokens.prompt, tokens.completion)),
-            ("Cache hits", format!("{} of prompt tokens", percent(self.cache_hit_rate))),
+            (
+                "Cache hits",
+                self.cache_hit_rate.map_or("not told by the server".to_owned(), |rate| {
+                    format!("{} of prompt tokens", percent(rate))
+                }),
+            ),
             ("Throughput", rates(self.requests_per_s, self.output_tokens_per_s)),
         ];
         if let Some(good) = self.goodput {
@@ -75,8 +80,9 @@ impl Report {
     fn charts(&self) -> Vec<Chart> {
         let slo = self.goodput.map(|goodput| goodput.slo).unwrap_or_default();
         let limits = [slo.ttft_ms, slo.tpot_ms, None, slo.latency_ms];
+        let origin = if self.simulated { "simulated" } else { "measured" };
         let curves = TIMES.iter().zip(&self.curves).zip(limits).map(|((name, curve), limit)| {
-            Chart::new(name, "percentile", "ms").line("measured", curve.clone()).rule("SLO", limit)
+            Chart::new(name, "percentile", "ms").line(origin, curve.clone()).rule("SLO", limit)
         });
         let over_time = |value: fn(&Interval) -> Option<f64>| {
             self.timeline.iter().filter_map(|interval| Some((interval.end_s, value(interval)?))).collect()

@@ -11,6 +11,8 @@ const FORMATS: [(&str, &str, Unit); 3] = [
     ("requesttokens", "responsetokens", Unit::Seconds),
     ("inputlength", "outputlength", Unit::Milliseconds),
 ];
+/// BurstGPT's other columns, which every row fills.
+const OTHERS: [&str; 2] = ["totaltokens", "logtype"];
 pub const EXPECTED: &str = "TIMESTAMP, ContextTokens and GeneratedTokens (Azure); Timestamp, Request tokens and \
     Response tokens (BurstGPT); or timestamp, input_length and output_length (Mooncake)";
 
@@ -30,6 +32,8 @@ pub struct Columns {
     output: usize,
     blocks: Option<usize>,
     unit: Unit,
+    /// A row with fewer cells has lost one, and the rest may have moved up.
+    pub least_cells: usize,
 }
 
 impl Columns {
@@ -48,7 +52,9 @@ impl Columns {
             if let (Some(time), Some(prompt), Some(output)) =
                 (place("timestamp")?, place(prompt)?, place(output)?)
             {
-                return Ok(Some(Self { time, prompt, output, blocks: place("hashids")?, unit }));
+                let least_cells =
+                    plain.iter().rposition(|name| OTHERS.contains(&&**name)).map_or(0, |last| last + 1);
+                return Ok(Some(Self { time, prompt, output, blocks: place("hashids")?, unit, least_cells }));
             }
         }
         Ok(None)

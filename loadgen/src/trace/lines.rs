@@ -7,12 +7,13 @@ use serde_json::{Map, Value};
 
 use super::cells::Style;
 use super::columns::{self, Columns, Entry};
+use super::is_comment;
 
 pub fn read(text: impl BufRead + Send) -> impl Iterator<Item = anyhow::Result<Entry>> + Send {
     text.split(b'\n').zip(1..).filter_map(|(text, line)| {
         let entry = |text: Vec<u8>| match String::from_utf8_lossy(&text).trim_start_matches('\u{feff}').trim()
         {
-            "" => None,
+            text if text.is_empty() || is_comment(text) => None,
             json => Some(entry(json, line)),
         };
         text.map_or_else(|error| Some(Err(error.into())), entry)

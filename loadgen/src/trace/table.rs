@@ -4,10 +4,11 @@ use std::borrow::Cow;
 use std::io::Read;
 
 use anyhow::{Context, bail, ensure};
-use csv::{ByteRecord, Reader, ReaderBuilder, Terminator};
+use csv::{ByteRecord, Position, Reader, ReaderBuilder, Terminator};
 
 use super::cells::Style;
 use super::columns::{self, Columns, Entry};
+use super::is_comment;
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
 
@@ -64,18 +65,26 @@ pub fn read<R: Read + Send>(
             if place.record() <= skipped as u64
                 || is_blank(&cells)
                 || cells == heading
-                || cells[0].starts_with('#')
+                || is_comment(&cells[0])
             {
                 continue;
             }
             let line = match dialect.line_end {
                 b'\n' => {
-                    (place.line() - memchr::memchr_iter(b'\n', record.as_slice()).count() as u64 - 1).max(1)
+                    // A quote that stays open takes the record's own line end in too.
+                    let ends = memchr::memchr_iter(b'\n', record.as_slice()).count() as u64;
+                    (place.line() - ends - 1).max(record.position().map_or(1, Position::line))
                 }
                 _ => place.record(),
             };
+            let holds_rows = |cell: &[u8]| {
+                cell.contains(&dialect.line_end)
+                    && memchr::memchr_iter(dialect.separator, cell).count() + 1 >= heading.len()
+            };
+            ensure!(!record.iter().any(holds_rows), "line {line} has a quote that is not closed");
             ensure!(
-                is_blank(cells.get(heading.len()..).unwrap_or_default()),
+                cells.len() >= columns.least_cells
+                    && is_blank(cells.get(heading.len()..).unwrap_or_default()),
                 "line {line} has {} cells, and the heading has {}",
                 cells.len(),
                 heading.len()

@@ -106,6 +106,7 @@ fn date_and_time(text: &str) -> [Option<i64>; 2] {
 struct Span {
     first_us: i64,
     least_us: i64,
+    most_us: i64,
     last_us: i64,
     is_sorted: bool,
 }
@@ -126,10 +127,11 @@ impl Survey {
         for (span, micros) in self.spans.iter_mut().zip(time.micros) {
             *span = match (*span, micros) {
                 (_, Some(us)) if earlier.is_none() => {
-                    Some(Span { first_us: us, least_us: us, last_us: us, is_sorted: true })
+                    Some(Span { first_us: us, least_us: us, most_us: us, last_us: us, is_sorted: true })
                 }
                 (Some(span), Some(us)) => Some(Span {
                     least_us: span.least_us.min(us),
+                    most_us: span.most_us.max(us),
                     last_us: us,
                     is_sorted: span.is_sorted && us >= span.last_us,
                     ..span
@@ -145,8 +147,8 @@ impl Survey {
         Ok(())
     }
 
-    /// The reading, the earliest time, and whether the rows were in order.
-    pub fn conclude(self) -> anyhow::Result<(Reading, i64, bool)> {
+    /// The reading, the earliest and the latest time, and whether the rows were in order.
+    pub fn conclude(self) -> anyhow::Result<(Reading, [i64; 2], bool)> {
         let [month_first, day_first] = self.spans;
         ensure!(
             !(self.differ && month_first.is_some() && day_first.is_some()),
@@ -154,6 +156,6 @@ impl Survey {
         );
         let reading = if month_first.is_some() { Reading::MonthFirst } else { Reading::DayFirst };
         let span = month_first.or(day_first).context("it holds no request")?;
-        Ok((reading, span.least_us, span.is_sorted))
+        Ok((reading, [span.least_us, span.most_us], span.is_sorted))
     }
 }

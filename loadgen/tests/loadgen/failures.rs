@@ -74,6 +74,7 @@ fn a_bad_plan_is_refused_with_its_cause() {
         (with(Server { url: sim.addr().to_string(), ..plan.server.clone() }), "http://"),
         (with(Server { api_keys: vec!["a".into(), "b\r\nx: y".into()], ..plan.server.clone() }), "API key 2"),
         (Plan { arrivals: Arrivals::Poisson { rate: f64::NAN }, ..plan.clone() }, "rate"),
+        (with(Server { url: sim.url() + "/v1/chat/completions", ..plan.server.clone() }), "ends at /v1"),
         (Plan { concurrency: 0, ..plan.clone() }, "concurrency"),
         (endless, "no request fits"),
     ] {
@@ -81,4 +82,14 @@ fn a_bad_plan_is_refused_with_its_cause() {
         assert!(error.contains(cause), "{error}");
     }
     assert!(logged(&sim).is_empty());
+}
+
+#[test]
+fn a_connection_that_the_server_closed_while_it_was_idle_is_not_used() {
+    let event = r#"data: {"choices":[{"text":"a","finish_reason":"stop"}]}"#.to_owned() + "\n\n";
+    let steps = json!(["stream_head", {"chunk": event}, "end_body", "close"]);
+    let sim = sim(Pace::Instant, &[json!({"kind": "script", "steps": steps})]);
+    let mut plan = Plan { requests: Some(2), ..plan(&sim) };
+    (plan.workload.turns, plan.workload.think) = (2.into(), Duration::from_secs(1));
+    assert_eq!(run(&plan).requests.succeeded, 2);
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use saltgate_loadgen::{
-    Arrivals, Counters, Ending, Flight, Generator, Plan, Recorder, Server, Source, Tokens,
+    Arrivals, Counters, Ending, Flight, Generator, Plan, Recorder, Server, Source, Usage,
 };
 use saltgate_sim::Pace;
 use serde_json::json;
@@ -24,7 +24,7 @@ fn known_delays_give_their_percentiles_rates_and_goodput() {
         let mut flight = Flight::begin(&counters, due, 128);
         let times = [0, 30, 60].map(|ms| due + Duration::from_millis(10 * n + ms));
         times.iter().for_each(|&time| flight.chunk(time, Some(&mut recorder.gaps)));
-        let usage = Tokens { prompt: 128, cached: 32, completion: 5 };
+        let usage = Usage { prompt: 128, cached: Some(32), completion: 5 };
         recorder.record(&conversation, 0, flight, times[2], Ending::Succeeded(Some(usage)));
         source.ended(&conversation);
     }
@@ -41,7 +41,8 @@ fn known_delays_give_their_percentiles_rates_and_goodput() {
         (report.latency_ms.p95, 1010.0),
         (Some(report.duration_s), 10.96),
         (Some(report.output_tokens_per_s), 500.0 / 10.96),
-        (Some(report.cache_hit_rate), 0.25),
+        (Some(report.drain_s), 1.06),
+        (report.cache_hit_rate, 0.25),
         (Some(goodput.share), 0.3),
         (Some(goodput.requests_per_s), 30.0 / 10.96),
     ] {
@@ -57,6 +58,7 @@ fn latencies_are_no_shorter_than_the_engine_made_them() {
     let report = run(&plan);
     assert!(report.ttft_ms.p50 >= Some(200.0) && report.latency_ms.p50 >= Some(300.0), "{report:?}");
     assert!(report.tpot_ms.p50.is_some() && report.generator.lag_ms.p50.is_some());
+    assert_noted(&report, "after the last arrival");
 }
 
 #[test]

@@ -43,7 +43,7 @@ fn each_format_reads_alike_however_it_was_saved() {
     let american = "timestamp,generatedtokens,contexttokens\n1/31/2030 11:59:59.5 PM,7,\"1,200\"
 2/1/2030 12:00:02.25 AM,1,64\n2/1/2030 12:00:00 AM,\"2,000\",40\n";
     for text in [AZURE, burst, mooncake, german, american, &AZURE.replace(',', "\t")] {
-        let windows = format!("\u{feff}{}\r\n\r\n", text.replace('\n', "\r\n"));
+        let windows = format!("\u{feff}{}\r\n# the end\r\n\r\n", text.replace('\n', "\r\n"));
         let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
         for bytes in [text.as_bytes(), windows.as_bytes(), &utf16] {
             assert_eq!(read(bytes), Ok(ROWS.into()), "{text}");
@@ -53,11 +53,13 @@ fn each_format_reads_alike_however_it_was_saved() {
 
 #[test]
 fn a_bad_row_is_named_by_its_line_and_an_ambiguous_file_is_refused() {
+    let burst = "Timestamp,Model,Request tokens,Response tokens,Total tokens,Log Type";
     let object = r#"{"timestamp": 0, "input_length": 600, "output_length": 1"#;
     for (text, cause) in [
         (AZURE.replace(",40,", ",forty,"), r#"line 3: the prompt's length is "forty""#),
         (format!("A title\r\n\r\n{}", AZURE.replace(",1\n", ",-1")), "line 6: the reply's length"),
         (AZURE.replace(",2000", ""), r#"line 3: the reply's length is """#),
+        (AZURE.replace("2030-01-31 23:59:59.5000000", "#REF!"), r##"line 2: the timestamp is "#REF!""##),
         (AZURE.replace("1200", "1,200"), "line 2 has 4 cells"),
         (AZURE.replace("2030-01-31 23:", ""), "lost its date"),
         (
@@ -65,6 +67,11 @@ fn a_bad_row_is_named_by_its_line_and_an_ambiguous_file_is_refused() {
             "month first or the day",
         ),
         (AZURE.replace(',', ";").replace("2000", "2.000"), "2 or 2000"),
+        (
+            format!("{burst}\n1,A,5,5,10,API\n2,A,5,5,10,\"API\n3,A,5,5,10,API\n"),
+            "line 3 has a quote that is not closed",
+        ),
+        (format!("{burst}\n1,472,18,490,API\n"), "line 2 has 5 cells"),
         (AZURE.replace("ContextTokens", "Words"), "no heading"),
         (AZURE.lines().next().unwrap().to_owned(), "no request"),
         (format!("{object}}}\n\n{object}\n"), "line 3 is not one JSON object"),

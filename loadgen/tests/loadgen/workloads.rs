@@ -1,6 +1,7 @@
 use std::collections::BTreeSet;
+use std::time::Duration;
 
-use saltgate_loadgen::{Endpoint, Lengths, Plan, Requests, Server, Workload};
+use saltgate_loadgen::{Arrivals, Endpoint, Lengths, Plan, Requests, Server, Source, Workload};
 use saltgate_sim::Pace;
 use serde_json::{Value, json};
 
@@ -54,7 +55,7 @@ fn each_prefix_is_computed_once() {
     assert_eq!(sent.iter().filter(|&&[prompt, cached, _]| prompt == 400 && cached == 0).count(), 3);
     // The template's closing tokens count toward the prefix, so its last block is not shared.
     assert_eq!(sent[3..], [[400, 288, 1]; 27]);
-    assert_eq!(report.cache_hit_rate, 27.0 * 288.0 / 12_000.0);
+    assert_eq!(report.cache_hit_rate, Some(27.0 * 288.0 / 12_000.0));
 }
 
 #[test]
@@ -96,7 +97,7 @@ fn aborting_clients_hang_up_and_are_no_failure() {
     let report = run(&Plan { workload, requests: Some(20), ..plan(&sim) });
     assert_eq!(report.requests, Requests { sent: 20, aborted: 20, ..Requests::default() });
     let is_idle = |_| {
-        std::thread::sleep(std::time::Duration::from_millis(10));
+        std::thread::sleep(Duration::from_millis(10));
         ask(&sim, "sim/state")["open"] == 0
     };
     assert!((0..3000).any(is_idle), "a connection stayed open");
@@ -108,4 +109,24 @@ fn a_seed_repeats_its_prompts_and_a_warm_up_is_not_measured() {
     let plan = Plan { requests: Some(5), warm_up: 2, workload: sized(65, 4), ..plan(&sim) };
     assert_eq!([1, 2, 1].map(|seed| run(&Plan { seed, ..plan.clone() }).tokens.cached), [0, 0, 5 * 64]);
     assert_eq!(tally(&sim).len(), 21);
+}
+
+#[test]
+fn a_cache_that_the_server_does_not_tell_of_has_no_hit_rate() {
+    let sim = sim(Pace::Instant, &[json!({"kind": "no_token_details"})]);
+    assert_eq!(run(&plan(&sim)).cache_hit_rate, None);
+}
+
+#[test]
+fn a_ramp_of_conversations_reaches_its_final_rate() {
+    let plan = Plan {
+        arrivals: Arrivals::Ramp { from: 1.0, to: 99.0 },
+        requests: Some(4000),
+        workload: Workload { turns: 4.into(), ..Workload::default() },
+        ..Plan::new(Server::new("", ""))
+    };
+    let mut source = Source::new(&plan).unwrap();
+    // 1,000 conversations at a mean of 50 a second.
+    let last = std::iter::from_fn(|| source.next(Duration::ZERO)?.due).last().unwrap();
+    assert_eq!(last.as_millis(), 19_989);
 }

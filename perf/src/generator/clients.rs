@@ -63,37 +63,38 @@ pub struct Clients<'a> {
 impl Clients<'_> {
     pub fn measure(&self, client: Client, work: Work) -> anyhow::Result<Measured> {
         let Work { streams, requests, prompt_tokens, output_tokens } = work;
-        let ((report, usage), paths) = match client {
+        let (report, usage) = match client {
+            Client::Ours => self.loadgen(
+                &format!(
+                    "--concurrency {streams} --requests {requests} --prompt-tokens {prompt_tokens} \
+                     --output-tokens {output_tokens}"
+                ),
+                &[],
+            )?,
+            Client::Guidellm => self.run_guidellm(work)?,
+        };
+        let at = |path: &str| report.pointer(path).and_then(Value::as_f64).unwrap_or(f64::NAN);
+        let theirs =
+            |metric, statistic| at(&format!("/benchmarks/0/metrics/{metric}/successful/{statistic}"));
+        let (succeeded, [prompt_tokens, output], times_ms) = match client {
             Client::Ours => (
-                self.loadgen(
-                    &format!(
-                        "--concurrency {streams} --requests {requests} --prompt-tokens {prompt_tokens} \
-                         --output-tokens {output_tokens}"
-                    ),
-                    &[],
-                )?,
-                ["/tokens/prompt", "/tokens/completion", "/ttft_ms/p50", "/tpot_ms/p50"].map(String::from),
+                at("/requests/succeeded"),
+                ["/tokens/prompt", "/tokens/completion"].map(|path| at(path) / f64::from(requests)),
+                ["/ttft_ms/p50", "/tpot_ms/p50"].map(at),
             ),
+            // Its metrics leave out requests that end while it ramps up, so their sums fall short.
             Client::Guidellm => (
-                self.run_guidellm(work)?,
-                [
-                    ("prompt_token_count", "total_sum"),
-                    ("output_token_count", "total_sum"),
-                    ("time_to_first_token_ms", "median"),
-                    ("inter_token_latency_ms", "median"),
-                ]
-                .map(|(metric, statistic)| format!("/benchmarks/0/metrics/{metric}/successful/{statistic}")),
+                at("/benchmarks/0/scheduler_metrics/requests_made/successful"),
+                ["prompt_token_count", "output_token_count"].map(|metric| theirs(metric, "mean")),
+                ["time_to_first_token_ms", "inter_token_latency_ms"].map(|metric| theirs(metric, "median")),
             ),
         };
-        let [prompts, outputs, ttft_ms, tpot_ms] =
-            paths.map(|path| report.pointer(&path).and_then(Value::as_f64).unwrap_or(f64::NAN));
-        let planned = requests * output_tokens;
-        ensure!(outputs == f64::from(planned), "{} received {outputs} of {planned} tokens", client.name());
-        Ok(Measured {
-            cpu_s: usage.cpu_s,
-            prompt_tokens: prompts / f64::from(requests),
-            times_ms: [ttft_ms, tpot_ms],
-        })
+        ensure!(
+            succeeded == f64::from(requests) && (output - f64::from(output_tokens)).abs() < 1e-6,
+            "{} had {succeeded} of {requests} replies, with {output} of {output_tokens} tokens",
+            client.name()
+        );
+        Ok(Measured { cpu_s: usage.cpu_s, prompt_tokens, times_ms })
     }
 
     /// `paths` follow the flags.

@@ -36,12 +36,12 @@ pub struct LaunchArgs {
     /// h100-80gb, h200-141gb, a100-80gb, a100-40gb, l40s-48gb or l4-24gb
     #[arg(long, value_name = "NAME")]
     pub gpu: Option<Gpu>,
-    /// Tensor parallelism
-    #[arg(long, value_name = "N", default_value_t = 1)]
-    tp: u32,
-    /// Pipeline parallelism
-    #[arg(long, value_name = "N", default_value_t = 1)]
-    pp: u32,
+    /// Tensor parallelism [default: 1]
+    #[arg(long, value_name = "N")]
+    tp: Option<u32>,
+    /// Pipeline parallelism [default: 1]
+    #[arg(long, value_name = "N")]
+    pp: Option<u32>,
     /// auto, bf16, fp16, fp8 or fp32
     #[arg(long, value_name = "T", default_value = "auto")]
     kv_dtype: KvDtype,
@@ -68,8 +68,9 @@ fn gib(text: &str) -> Result<f64, &'static str> {
 }
 
 impl LaunchArgs {
-    pub fn gpus(&self) -> u32 {
-        self.tp.saturating_mul(self.pp)
+    /// None unless the user has said.
+    pub fn gpus(&self) -> Option<u32> {
+        self.tp.or(self.pp).map(|_| self.tp.unwrap_or(1).saturating_mul(self.pp.unwrap_or(1)))
     }
 
     /// `source` stands in for `--config`.
@@ -84,8 +85,8 @@ impl LaunchArgs {
         };
         let launch = Launch {
             gpu_memory_gib: self.gpu_memory_gib.unwrap_or(gpu.memory_gib),
-            tensor_parallel: self.tp,
-            pipeline_parallel: self.pp,
+            tensor_parallel: self.tp.unwrap_or(1),
+            pipeline_parallel: self.pp.unwrap_or(1),
             kv_dtype: self.kv_dtype,
             utilization: self.utilization,
             max_model_len: context_tokens.or(model.context_tokens).unwrap_or(USUAL_CONTEXT),
@@ -113,6 +114,7 @@ impl LaunchArgs {
             name: format!("a model of {layers} layers"),
             shape,
             context_tokens: None,
+            kv_dtype: KvDtype::Auto,
             caveats: Vec::new(),
         })
     }

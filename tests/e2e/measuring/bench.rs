@@ -27,12 +27,18 @@ fn the_gpu_script_launches_an_engine_sweeps_it_and_keeps_the_reports() {
         fs::set_permissions(dir.path().join(name), fs::Permissions::from_mode(0o755)).unwrap();
     }
     let flags = "--layers 64 --kv-heads 64 --head-dim 128 --weights-gib 1 --kv-cache-gib 4 --prompt-tokens 64 \
-        --output-tokens 4 --slo ttft=60000 --repeats 1 --min-requests 4 --max-concurrency 4 \
+        --output-tokens 4 --slo ttft=60000 --repeats 1 --min-requests 2 --max-concurrency 4 \
         --demand-requests-per-s 1000 --gpu-hour-cost 2";
     let mut script = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tools/bench-gpu"));
     script.arg(saltgate).args(flags.split_whitespace()).current_dir(&dir).env_remove("ENGINE_URL");
     let path = format!("{}:{}", dir.path().display(), std::env::var("PATH").unwrap());
-    script.envs([("PATH", &*path), ("ENGINE", ""), ("MODEL", "org/model"), ("TP", "2"), ("OUT_DIR", "out")]);
+    script.envs([
+        ("PATH", &*path),
+        ("ENGINE", ""),
+        ("MODEL", "org/model"),
+        ("TP", "2"),
+        ("REPORT_DIR", "out"),
+    ]);
     let text = run(script).ok();
     assert!(text.contains("PASSED") && text.contains("per million output tokens"), "{text}");
 

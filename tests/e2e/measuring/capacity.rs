@@ -33,6 +33,8 @@ fn a_config_gives_the_arithmetic_a_fleet_and_a_profile_that_can_be_simulated() {
     {
         assert!(text.contains(step), "{step} in {text}");
     }
+    let line = "bench --simulate timing.json --max-concurrency 1 --min-requests 1 --no-kv-probe --demand-tokens-per-s 1";
+    assert!(command(dir.path(), line).ok().contains("2 × 2 = 4"), "the profile's GPUs are a replica's");
     let text = command(dir.path(), "loadgen --simulate timing.json --rate 5").ok();
     assert!(text.contains("100 succeeded") && text.contains("SIMULATED, with uncalibrated timing"), "{text}");
 }
