@@ -87,6 +87,12 @@ fn limits_and_charges_hold_under_every_seed() {
     assert!(missed.is_empty() || seeds.count() < 1_000, "no seed got to {missed:?}");
 }
 
+/// In this seed a client leaves during prefill, and its proxy dies 139 ms later.
+#[test]
+fn a_bill_that_waited_for_a_count_is_spooled_in_time() {
+    script::play(11_342, None);
+}
+
 #[test]
 fn a_planted_double_grant_is_caught() {
     let failure = run(0..1_000, Some(Plant::DoubleGrant)).unwrap_err();

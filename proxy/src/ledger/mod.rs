@@ -44,6 +44,8 @@ pub use self::{
 /// Under the 100 ms and the second that a crash may lose, to leave room for a late wake-up.
 const SPOOL_EVERY_MS: u64 = 80;
 const CHECKPOINT_EVERY_MS: u64 = 800;
+/// A bill that waited for a count has used up a round of the spool already, and cannot wait for another.
+const SPOOL_OVERDUE_MS: u64 = 10;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mode {
@@ -94,6 +96,7 @@ pub struct Ledger<S> {
     /// The system clock when `now_ms` was zero.
     system_origin: UnixMs,
     spool_at_ms: u64,
+    has_overdue: bool,
     checkpoint_at_ms: u64,
     stopping: bool,
 }
@@ -132,6 +135,7 @@ impl<S: Spool> Ledger<S> {
             degraded_limit_ms,
             system_origin: system_now,
             spool_at_ms: 0,
+            has_overdue: false,
             checkpoint_at_ms: 0,
             stopping: false,
         }
@@ -285,7 +289,9 @@ impl<S: Spool> Ledger<S> {
     }
 
     pub fn counted(&mut self, account: &Account, request_id: RequestId, tokens: Option<u64>) {
+        let finished = self.books.finished();
         self.books.counted(account, request_id, tokens);
+        self.has_overdue |= self.books.finished() > finished;
     }
 
     pub fn report_engines(&mut self, engines: Vec<EngineReport>) {
@@ -315,6 +321,9 @@ impl<S: Spool> Ledger<S> {
         let recalling = self.books.answer_recalls();
         // Reports go before batches: control must know of a charge before it is told that it has settled.
         self.send_reports();
+        if mem::take(&mut self.has_overdue) {
+            self.spool_at_ms = self.spool_at_ms.min(now_ms + SPOOL_OVERDUE_MS);
+        }
         let checkpoint_due = now_ms >= self.checkpoint_at_ms || self.stopping;
         if now_ms >= self.spool_at_ms || checkpoint_due || self.books.finished() >= BATCH_RECORDS {
             self.spool_at_ms = now_ms + SPOOL_EVERY_MS;
