@@ -4,7 +4,7 @@ use saltgate_loadgen::page::{Chart, Page, figure, percent};
 
 use super::ceiling::TOLERANCE;
 use super::run::Run;
-use super::step::{Spread, Step};
+use super::step::{Load, Spread, Step};
 
 const HEADING: [&str; 12] = [
     "Load", "Req/s", "Tokens/s", "TTFT p50", "TTFT p99", "TPOT p50", "TPOT p99", "In SLO", "Run", "Wait",
@@ -137,7 +137,7 @@ impl Run {
             )
         });
         let mut facts =
-            vec![("Knee", format!("{} clients", or_dash(self.knee_clients))), ("Within the SLO", sustained)];
+            vec![("Knee", or_dash(self.knee_clients.map(Load::Clients))), ("Within the SLO", sustained)];
         facts.extend(
             self.serving_profile
                 .and_then(|profile| Some(("Serving profile", serde_json::to_string(&profile).ok()?))),
