@@ -65,7 +65,7 @@ for (const stream of [false, true]) {
     const tools = [{ type: "function", function: { name: "weather", parameters: forecast, strict: true } }];
     const messages = ask("What is the weather in Oslo?");
     const tool_choice = { type: "function", function: { name: "weather" } };
-    const { message } = (await complete({ ...hello, messages, tools, tool_choice, max_tokens: 60 })).choices[0];
+    const { message } = (await complete({ ...hello, messages, tools, tool_choice, max_tokens: 120 })).choices[0];
     const [call] = message.tool_calls;
     assert.equal(call.function.name, "weather");
     assertIsForecast(call.function.parsed_arguments);

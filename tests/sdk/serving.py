@@ -22,7 +22,8 @@ class Forecast(pydantic.BaseModel):
 WEATHER: dict[str, Any] = {
     "model": MODEL,
     "tools": [openai.pydantic_function_tool(Forecast, name="weather")],
-    "max_tokens": 60,
+    # A model that never saw the markup of a call spells it out letter by letter.
+    "max_tokens": 120,
     "temperature": 0,
 }
 CALL_WEATHER = {"type": "function", "function": {"name": "weather"}}

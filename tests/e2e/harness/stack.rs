@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::{Builder, Client, Metrics, Output, Process, Sim, Tap, Tenant};
-use super::{copy_cluster, postgres, run, saltgate, wait_for, wait_until};
+use super::{PATIENCE, copy_cluster, postgres, run, saltgate, wait_for, wait_until, wait_within};
 
 const LOG_TAIL_LINES: usize = 40;
 
@@ -229,14 +229,15 @@ impl Stack {
     #[track_caller]
     pub fn wait_ready(&self) {
         self.wait_connected();
-        wait_until("every running proxy has proven every engine", || {
+        // vLLM on a busy CPU takes a minute over the proof's prompts.
+        wait_within(5 * PATIENCE, "every running proxy has proven every engine", || {
             let proven = |engine: &saltgate_admin::Engine| {
                 let by = |name: &String| {
                     engine.proxies.iter().any(|view| view.proxy.ends_with(name) && view.ready)
                 };
                 self.running_proxies().iter().all(by)
             };
-            self.admin().pool(&self.pool).is_ok_and(|pool| pool.engines.iter().all(proven))
+            self.admin().pool(&self.pool).ok().filter(|pool| pool.engines.iter().all(proven))
         });
     }
 

@@ -52,7 +52,7 @@ fn the_proxys_count_equals_the_engines() {
             let count = engine().post("/tokenize", &body).expect(200).json()["count"].take();
             let message = client.post(path, &body).expect(400).error()["message"].to_string();
             assert!(
-                message.contains(&format!("The prompt has {count},")),
+                message.contains(&format!("The prompt has at least {count},")),
                 "{count} in {body}, but: {message}"
             );
         }
