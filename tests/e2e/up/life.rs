@@ -72,7 +72,8 @@ fn each_part_that_dies_comes_back_at_its_address() {
         for proxy in 0..2 {
             let id = up.chat(proxy, MODEL).request_id().parse().ok();
             let query = saltgate_admin::UsageQuery { request_id: id, ..Default::default() };
-            wait_until("its bill", || !up.admin().usage(&query).unwrap().data.is_empty());
+            // A proxy serves on its own before control leads again.
+            wait_until("its bill", || up.admin().usage(&query).is_ok_and(|page| !page.data.is_empty()));
         }
     }
     let metrics = Metrics::scrape(&up.text("/proxies/0/metrics_url"));
