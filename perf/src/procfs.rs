@@ -4,6 +4,8 @@ use std::fs;
 use std::time::Duration;
 
 use anyhow::Context;
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
 
 /// Linux's `USER_HZ` is 100.
 const TICK_MS: u64 = 10;
@@ -12,6 +14,12 @@ const TICK_MS: u64 = 10;
 pub fn cpu_time(pid: u32) -> anyhow::Result<Duration> {
     let ticks = cpu_ticks(&read(&format!("/proc/{pid}/stat"))?).context("cannot parse a process's stat")?;
     Ok(Duration::from_millis(ticks * TICK_MS))
+}
+
+/// The same for this process's children that have ended, and for theirs.
+pub fn children_cpu_time() -> nix::Result<Duration> {
+    let usage = getrusage(UsageWho::RUSAGE_CHILDREN)?;
+    Ok(Duration::from_micros((usage.user_time() + usage.system_time()).num_microseconds().unsigned_abs()))
 }
 
 fn cpu_ticks(stat: &str) -> Option<u64> {

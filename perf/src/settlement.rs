@@ -7,8 +7,6 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
-use nix::sys::resource::{UsageWho, getrusage};
-use nix::sys::time::TimeValLike;
 use saltgate_control::cluster::Cluster;
 use saltgate_control::db::{self, Sql, Target};
 use saltgate_control::journal;
@@ -18,6 +16,7 @@ use serde::Serialize;
 
 use crate::cores::{Cores, pin_process};
 use crate::figure::{Figure, verdict};
+use crate::procfs::children_cpu_time;
 
 const TARGET_PER_SECOND: f64 = 30_000.0;
 
@@ -65,9 +64,9 @@ pub fn run(quick: bool) -> anyhow::Result<Report> {
         with_server(&cluster, cores, async |url| records::fund(url, size.tenants).await)?;
 
         // The kernel adds up a server's processes once it has stopped, those that came and went included.
-        let before = children_cpu_us()?;
+        let before = children_cpu_time()?;
         rounds.push(with_server(&cluster, cores, async |url| settle(url, size).await)?);
-        cpu_us.push(children_cpu_us()? - before);
+        cpu_us.push((children_cpu_time()? - before).as_micros() as f64);
     }
     let records = (size.batches * size.batch_records) as f64;
     let figure = |of: &dyn Fn(&Round) -> f64| Figure::of(rounds.iter().map(of));
@@ -95,11 +94,6 @@ fn with_server<T>(
     pin_process(std::process::id(), cores.load)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(work(server.url()))
-}
-
-fn children_cpu_us() -> anyhow::Result<f64> {
-    let usage = getrusage(UsageWho::RUSAGE_CHILDREN)?;
-    Ok((usage.user_time() + usage.system_time()).num_microseconds() as f64)
 }
 
 async fn settle(url: &str, size: Size) -> anyhow::Result<Round> {

@@ -5,14 +5,12 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, ensure};
-use nix::sys::resource::{UsageWho, getrusage};
-use nix::sys::time::TimeValLike;
 use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::cores::pin_process;
 use crate::process::Process;
-use crate::procfs::memory_kib;
+use crate::procfs::{children_cpu_time, memory_kib};
 
 /// guidellm makes no prompt without one. It is that of `tools/vllm-cpu`'s model.
 const TOKENIZER: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
@@ -122,7 +120,7 @@ impl Clients<'_> {
     }
 
     fn finish(&self, client: Client, mut command: Command) -> anyhow::Result<(Value, Usage)> {
-        let (dir, before_s, mut most_kib) = (TempDir::new()?, children_cpu_s()?, 0);
+        let (dir, before, mut most_kib) = (TempDir::new()?, children_cpu_time()?, 0);
         command.current_dir(&dir);
         let mut process = Process::start(client.name(), command)?;
         let pid = process.pid();
@@ -130,13 +128,10 @@ impl Clients<'_> {
         // A process that has just ended has no memory to tell of.
         process.wait_for_success(|| most_kib = most_kib.max(memory_kib(pid).unwrap_or(0)))?;
         let report = fs::read(dir.path().join("report.json")).context("the client wrote no report")?;
-        let usage = Usage { cpu_s: children_cpu_s()? - before_s, most_mib: most_kib as f64 / 1024.0 };
+        let usage = Usage {
+            cpu_s: (children_cpu_time()? - before).as_secs_f64(),
+            most_mib: most_kib as f64 / 1024.0,
+        };
         Ok((serde_json::from_slice(&report)?, usage))
     }
-}
-
-/// Of those that have ended.
-fn children_cpu_s() -> nix::Result<f64> {
-    let usage = getrusage(UsageWho::RUSAGE_CHILDREN)?;
-    Ok((usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6)
 }
