@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
 use saltgate_control::cluster::{Cluster, Running};
+use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 use tempfile::{NamedTempFile, PersistError};
 
@@ -86,6 +87,12 @@ impl StackFile {
     pub fn write(&self, dir: &Path) -> anyhow::Result<()> {
         replace_private(&dir.join(STACK_FILE), &serde_json::to_string_pretty(self)?)
     }
+}
+
+/// The newest comes first.
+pub fn read_secrets(path: &Path) -> anyhow::Result<Vec<SecretString>> {
+    let file = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    saltgate_net::secrets::parse(&file).with_context(|| format!("cannot use {}", path.display()))
 }
 
 /// Writes a line to a file that only its owner can read. A reader sees the old file or the new one.

@@ -6,6 +6,7 @@ mod local;
 mod logging;
 
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::Context;
 use clap::Parser;
@@ -32,8 +33,7 @@ fn main() -> ExitCode {
 
 fn prepare_process() -> anyhow::Result<()> {
     logging::start()?;
-    #[expect(deprecated, reason = "Pingora brings ring, and rustls must have only one provider")]
-    let provider = rustls::crypto::ring::default_provider();
+    let provider = Arc::unwrap_or_clone(saltgate_net::tls::provider());
     provider.install_default().expect("nothing has run before this");
     // A stream takes two sockets, so the usual soft limit of 1,024 files is reached at 500 streams.
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;

@@ -28,6 +28,7 @@ use error::Failure;
 pub use leader::Leader;
 use saltgate_admin::BASE_PATH;
 use saltgate_core::key::KeyHash;
+use saltgate_net::secrets::Secrets;
 use tokio::sync::watch;
 use utoipa_axum::router::OpenApiRouter;
 
@@ -37,8 +38,7 @@ const MAX_BODY_BYTES: usize = 1 << 20;
 type Leading = watch::Receiver<Option<Leader>>;
 type Routes = OpenApiRouter<Leading>;
 
-/// `token` is the hash of the admin token.
-pub fn router(token: KeyHash, leading: Leading) -> Router {
+pub fn router(tokens: Secrets, leading: Leading) -> Router {
     let parts = [
         tenants::routes(),
         keys::routes(),
@@ -54,7 +54,7 @@ pub fn router(token: KeyHash, leading: Leading) -> Router {
         .method_not_allowed_fallback(wrong_method)
         .fallback(no_route)
         .layer(middleware::from_fn(run_to_the_end))
-        .layer(middleware::from_fn_with_state(token, authenticate))
+        .layer(middleware::from_fn_with_state(tokens, authenticate))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .route("/openapi.json", get(async move || document))
         .with_state(leading);
@@ -62,7 +62,7 @@ pub fn router(token: KeyHash, leading: Leading) -> Router {
 }
 
 async fn authenticate(
-    State(token): State<KeyHash>,
+    State(tokens): State<Secrets>,
     request: Request,
     next: Next,
 ) -> Result<Response, Failure> {
@@ -71,7 +71,9 @@ async fn authenticate(
         .and_then(|value| value.split_once(' '))
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
     let message = match shown {
-        Some((_, secret)) if KeyHash::of(secret.trim()) == token => return Ok(next.run(request).await),
+        Some((_, secret)) if tokens.accepts(KeyHash::of(secret.trim())) => {
+            return Ok(next.run(request).await);
+        }
         Some(_) => "this is not the admin token",
         None => "send the admin token as `Authorization: Bearer TOKEN`",
     };

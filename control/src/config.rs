@@ -1,19 +1,14 @@
 //! The `[control]` section of the configuration file.
 
 use std::{
-    fs,
     net::{Ipv4Addr, SocketAddr},
     num::NonZeroU32,
-    path::{Path, PathBuf},
+    path::PathBuf,
 };
 
-use anyhow::{Context, ensure};
-use saltgate_core::{key::KeyHash, money::Money};
-use secrecy::{ExposeSecret, SecretString};
+use saltgate_core::money::Money;
+use secrecy::SecretString;
 use serde::Deserialize;
-
-/// Only hashes of secrets are compared, with a fast hash, so a short secret could be guessed.
-const MIN_SECRET_BYTES: usize = 16;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -26,6 +21,9 @@ pub struct Config {
     pub metrics_listen: SocketAddr,
     pub sync_credential_file: PathBuf,
     pub admin_token_file: PathBuf,
+    /// A PEM certificate chain. With it, the admin API and the sync link speak only TLS.
+    pub tls_cert_file: Option<PathBuf>,
+    pub tls_key_file: Option<PathBuf>,
     /// The most that one proxy lets one tenant spend while it cannot reach control.
     pub grace: Money,
     /// How long the journal keeps single requests. Without it, for ever.
@@ -41,23 +39,10 @@ impl Default for Config {
             metrics_listen: (Ipv4Addr::LOCALHOST, 9403).into(),
             sync_credential_file: "sync-credential".into(),
             admin_token_file: "admin-token".into(),
+            tls_cert_file: None,
+            tls_key_file: None,
             grace: Money::from_units(1),
             retention_days: None,
         }
     }
-}
-
-/// Reads the secret in the file that the setting `key` names.
-pub(crate) fn secret_hash(key: &str, path: &Path) -> anyhow::Result<KeyHash> {
-    let read = fs::read_to_string(path).map(SecretString::from);
-    let secret = read.with_context(|| {
-        format!("cannot read control.{key} {} (`saltgate init` writes it)", path.display())
-    })?;
-    let secret = secret.expose_secret().trim();
-    ensure!(
-        secret.len() >= MIN_SECRET_BYTES,
-        "control.{key} {} must hold a secret of at least {MIN_SECRET_BYTES} characters",
-        path.display()
-    );
-    Ok(KeyHash::of(secret))
 }

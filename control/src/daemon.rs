@@ -10,12 +10,16 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
+use axum::{Router, serve::Listener};
 use saltgate_core::money::Money;
+use saltgate_net::{secrets::Secrets, tls};
 use secrecy::ExposeSecret;
+use tls_listener::TlsListener;
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
     sync::watch,
+    task::JoinHandle,
     time::{sleep, timeout},
 };
 use tokio_postgres::error::SqlState;
@@ -24,7 +28,7 @@ use tokio_util::sync::CancellationToken;
 use self::status::Status;
 use crate::{
     admin::{self, Leader},
-    config::{Config, secret_hash},
+    config::Config,
     db::{self, Target},
     journal,
     leadership::{Candidate, Term},
@@ -51,8 +55,10 @@ async fn serve(config: Config) -> anyhow::Result<()> {
     let url = config.database_url.as_ref().context("control.database_url is not set")?;
     let mut candidate = Candidate::new(Target::parse(url.expose_secret())?);
     ensure!(config.grace >= Money::ZERO, "control.grace is {}, and cannot be negative", config.grace);
-    let credential = secret_hash("sync_credential_file", &config.sync_credential_file)?;
-    let token = secret_hash("admin_token_file", &config.admin_token_file)?;
+    let credentials = Secrets::watch("control.sync_credential_file", &config.sync_credential_file)?;
+    let tokens = Secrets::watch("control.admin_token_file", &config.admin_token_file)?;
+    let tls =
+        tls::acceptor("control", (config.tls_cert_file.as_deref(), config.tls_key_file.as_deref()), &[])?;
     let stop = stop_on_signal()?;
 
     let admin_listener = listen("admin_listen", config.admin_listen).await?;
@@ -62,25 +68,38 @@ async fn serve(config: Config) -> anyhow::Result<()> {
     let metrics_at = metrics_listener.local_addr()?;
 
     let daemon = Daemon {
-        settings: sync::Settings { credential, grace: config.grace },
+        grace: config.grace,
         retention_days: config.retention_days,
         hub: watch::Sender::new(None),
         leader: watch::Sender::new(None),
         stop: stop.clone(),
     };
     let status = Status { metrics: candidate.metrics().clone(), hub: daemon.hub.subscribe() };
-    let admin_routes = admin::router(token, daemon.leader.subscribe()).merge(status.clone().probes());
-    let admin = axum::serve(admin_listener, admin_routes).with_graceful_shutdown(stop.cancelled_owned());
-    let admin = tokio::spawn(admin.into_future());
+    let admin_routes = admin::router(tokens, daemon.leader.subscribe()).merge(status.clone().probes());
+    let (admin, admin_scheme, sync_scheme) = match tls.clone() {
+        Some(tls) => {
+            (serve_admin(TlsListener::new(tls, admin_listener), admin_routes, stop), "https", "tls://")
+        }
+        None => (serve_admin(admin_listener, admin_routes, stop), "http", ""),
+    };
     tokio::spawn(axum::serve(metrics_listener, status.probes_and_metrics()).into_future());
-    tokio::spawn(sync::serve(sync_listener, daemon.settings, daemon.hub.subscribe()));
-    writeln!(io::stdout(), "admin on http://{admin_at}\nsync on {sync_at}\nmetrics on http://{metrics_at}")?;
+    tokio::spawn(sync::serve(sync_listener, sync::Door { credentials, tls }, daemon.hub.subscribe()));
+    writeln!(io::stdout(), "admin on {admin_scheme}://{admin_at}\nsync on {sync_scheme}{sync_at}")?;
+    writeln!(io::stdout(), "metrics on http://{metrics_at}")?;
 
     daemon.lead_in_turns(&mut candidate).await?;
     if timeout(DRAIN_LIMIT, admin).await.is_err() {
         tracing::debug!("stopping with admin requests still open");
     }
     Ok(())
+}
+
+fn serve_admin(
+    listener: impl Listener<Addr = SocketAddr>,
+    routes: Router,
+    stop: CancellationToken,
+) -> JoinHandle<io::Result<()>> {
+    tokio::spawn(axum::serve(listener, routes).with_graceful_shutdown(stop.cancelled_owned()).into_future())
 }
 
 async fn listen(key: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {
@@ -102,7 +121,7 @@ fn stop_on_signal() -> io::Result<CancellationToken> {
 }
 
 struct Daemon {
-    settings: sync::Settings,
+    grace: Money,
     retention_days: Option<NonZeroU32>,
     hub: watch::Sender<Option<Hub>>,
     leader: watch::Sender<Option<Leader>>,
@@ -148,7 +167,7 @@ impl Daemon {
 
     async fn serve_term(&self, term: &Term) -> Result<(), db::Error> {
         let (items, funds) = tokio::try_join!(registry::load(term), store::funds::load(term))?;
-        let hub = Hub::start(term.clone(), &self.settings, items, funds).await?;
+        let hub = Hub::start(term.clone(), self.grace, items, funds).await?;
         self.leader.send_replace(Some(Leader::new(term.clone(), hub.clone())));
         self.hub.send_replace(Some(hub));
         term.metrics().terms.inc();

@@ -7,7 +7,7 @@ mod transaction;
 mod values;
 
 pub use deadpool_postgres::Object as Connection;
-pub use migrate::{check_schema, migrate};
+pub use migrate::{MIGRATIONS, check_schema, migrate, migrate_to};
 pub use target::Target;
 pub use tokio_postgres::Client;
 use tokio_postgres::error::SqlState;

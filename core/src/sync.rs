@@ -14,7 +14,10 @@ use crate::{
     usage::Record,
 };
 
+/// It rises only for a change that an older peer cannot ignore. A new field with a default is not one.
 pub const VERSION: u32 = 1;
+/// Control is upgraded first, so this is never above the version of the release before.
+pub const OLDEST_VERSION: u32 = 1;
 /// The largest message, which is one that carries a tokenizer.
 pub const MAX_MESSAGE_BYTES: usize = 128 << 20;
 /// The largest message from a peer that has not shown its credential.

@@ -1,6 +1,5 @@
 //! Where requests go, and how to reach it.
 
-use std::fs;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -8,12 +7,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, RootCertStore};
+use saltgate_net::tls;
 use serde::Serialize;
 use serde_json::{Map, Value};
-use url::{Host, Url};
+use url::Url;
 
 use crate::wording::Wording;
 
@@ -124,28 +123,15 @@ impl Server {
     /// None for plain HTTP.
     pub(crate) fn tls(&self) -> anyhow::Result<Option<(ServerName<'static>, Arc<ClientConfig>)>> {
         let url = self.locate("")?;
-        let name = match url.host().filter(|_| url.scheme() == "https") {
-            None => return Ok(None),
-            Some(Host::Ipv6(address)) => address.to_string(),
-            Some(host) => host.to_string(),
-        };
-        Ok(Some((name.try_into()?, self.trust(true)?.into())))
+        let Some(host) = url.host_str().filter(|_| url.scheme() == "https") else { return Ok(None) };
+        let name = tls::server_name(host).with_context(|| format!("no certificate can name {host}"))?;
+        Ok(Some((name, self.trust(true)?.into())))
     }
 
     fn trust(&self, is_needed: bool) -> anyhow::Result<ClientConfig> {
-        let mut roots = RootCertStore::empty();
-        if let Some(path) = &self.ca_file {
-            let pem = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-            roots.add_parsable_certificates(CertificateDer::pem_slice_iter(&pem).flatten());
-            ensure!(!roots.is_empty(), "{} holds no PEM certificate", path.display());
-        } else if is_needed {
-            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        }
-        #[expect(deprecated, reason = "Pingora uses ring, and a process has one provider")]
-        let provider = rustls::crypto::ring::default_provider();
-        let builder =
-            ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions()?;
-        Ok(builder.with_root_certificates(roots).with_no_client_auth())
+        let is_needed = is_needed || self.ca_file.is_some();
+        let roots = if is_needed { tls::roots(self.ca_file.as_deref())? } else { RootCertStore::empty() };
+        Ok(tls::client_config(roots))
     }
 
     /// For questions about the server, asked beside the load. Like the load, it goes through no HTTP proxy.

@@ -10,7 +10,7 @@ use anyhow::ensure;
 use saltgate_core::sync::MAX_DEGRADED_MS;
 use serde::{Deserialize, Serialize};
 
-use crate::relay;
+use crate::{link::Address, relay, routes::Cors};
 
 const MAX_WORKERS: usize = 1024;
 const MAX_BODY_BYTES: usize = 1 << 30;
@@ -23,8 +23,12 @@ pub struct Config {
     pub metrics_listen: SocketAddr,
     /// Threads that serve requests. The default is one for each core that the process may use.
     pub workers: usize,
-    /// The `host:port` of each control daemon's sync listener.
+    /// Each control daemon's sync listener, as `host:port` or `tls://host:port`.
     pub control: Vec<String>,
+    /// PEM certificates to trust for control, in place of the system's.
+    pub control_ca_file: Option<PathBuf>,
+    /// The same for engines.
+    pub engine_ca_file: Option<PathBuf>,
     pub sync_credential_file: PathBuf,
     pub master_secret_file: PathBuf,
     /// Holds the proxy's identity, its saved catalog and its spool. No two proxies may share one.
@@ -33,8 +37,19 @@ pub struct Config {
     /// How long to serve without control.
     pub degraded_limit_ms: u64,
     pub body_limit_bytes: usize,
-    /// For the large bodies of all requests that are not yet admitted.
+    /// For the large bodies of all requests that no engine has answered yet.
     pub body_memory_bytes: usize,
+    /// Connections that have shown a valid key.
+    pub max_connections: u64,
+    pub max_anonymous_connections: u64,
+    /// Whose pages may call the API from a browser.
+    pub cors_origins: Vec<String>,
+    /// From SIGTERM until the listener closes, for a load balancer to notice.
+    pub drain_delay_ms: u64,
+    /// For a successor to become ready. 0 refuses upgrades.
+    pub upgrade_timeout_ms: u64,
+    /// How long open requests may run once a successor serves.
+    pub upgrade_grace_ms: u64,
     /// A PEM certificate chain. With it, `listen` speaks only TLS.
     pub tls_cert_file: Option<PathBuf>,
     pub tls_key_file: Option<PathBuf>,
@@ -63,6 +78,8 @@ impl Default for Config {
             metrics_listen: (Ipv4Addr::LOCALHOST, 9402).into(),
             workers: std::thread::available_parallelism().map_or(1, NonZero::get),
             control: vec!["127.0.0.1:9401".to_owned()],
+            control_ca_file: None,
+            engine_ca_file: None,
             sync_credential_file: PathBuf::new(),
             master_secret_file: PathBuf::new(),
             state_dir: PathBuf::new(),
@@ -70,6 +87,12 @@ impl Default for Config {
             degraded_limit_ms: MAX_DEGRADED_MS,
             body_limit_bytes: 16 << 20,
             body_memory_bytes: MAX_BODY_BYTES,
+            max_connections: 100_000,
+            max_anonymous_connections: 4096,
+            cors_origins: Vec::new(),
+            drain_delay_ms: 0,
+            upgrade_timeout_ms: 120_000,
+            upgrade_grace_ms: 60 * 60_000,
             tls_cert_file: None,
             tls_key_file: None,
             // Above the 60 s of most load balancers, so that it is they who close an idle connection.
@@ -100,12 +123,13 @@ impl Config {
             );
         }
         ensure!(!self.control.is_empty(), "proxy.control must list at least one host:port");
-        for address in &self.control {
-            let is_valid = address.rsplit_once(':').is_some_and(|(host, port)| {
-                !host.is_empty() && !host.contains('/') && port.parse::<NonZero<u16>>().is_ok()
-            });
-            ensure!(is_valid, "proxy.control has {address:?}, which is not host:port");
-        }
+        let control =
+            self.control.iter().map(|address| address.parse()).collect::<Result<Vec<Address>, _>>()?;
+        ensure!(
+            self.control_ca_file.is_none() || control.iter().any(|address| address.tls_name.is_some()),
+            "proxy.control_ca_file is set, and no address in proxy.control starts with tls://"
+        );
+        Cors::check(&self.cors_origins)?;
         ensure!(
             self.tls_cert_file.is_some() == self.tls_key_file.is_some(),
             "proxy.tls_cert_file and proxy.tls_key_file must be set together"
@@ -121,6 +145,11 @@ impl Config {
                 self.body_limit_bytes as u64,
                 i64::MAX as u64,
             ),
+            ("max_connections", self.max_connections, 1, u32::MAX.into()),
+            ("max_anonymous_connections", self.max_anonymous_connections, 1, u32::MAX.into()),
+            ("drain_delay_ms", self.drain_delay_ms, 0, MAX_WAIT_MS),
+            ("upgrade_timeout_ms", self.upgrade_timeout_ms, 0, MAX_WAIT_MS),
+            ("upgrade_grace_ms", self.upgrade_grace_ms, 0, MAX_WAIT_MS),
             ("keepalive_timeout_ms", self.keepalive_timeout_ms, 1, MAX_WAIT_MS),
             ("header_timeout_ms", self.header_timeout_ms, 1, MAX_WAIT_MS),
             ("body_timeout_ms", self.body_timeout_ms, 1, MAX_WAIT_MS),
@@ -151,13 +180,26 @@ mod tests {
     }
 
     #[test]
+    fn the_manual_lists_every_key() {
+        let manual = include_str!("../../docs/configuration.md");
+        for key in serde_json::to_value(Config::default()).unwrap().as_object().unwrap().keys() {
+            assert!(manual.contains(&format!("| `{key}` |")), "docs/configuration.md lacks {key}");
+        }
+    }
+
+    #[test]
     fn a_value_that_cannot_work_is_refused_by_its_key() {
-        check("control", json!(["[::1]:9401", "control.internal:9401"])).unwrap();
+        check("control", json!(["[::1]:9401", "control.internal:9401", "tls://[::1]:9401"])).unwrap();
+        check("cors_origins", json!(["*", "https://app.example.com", "http://localhost:3000"])).unwrap();
         for (key, value) in [
             ("state_dir", json!("")),
             ("control", json!([])),
             ("control", json!(["http://127.0.0.1:9401"])),
             ("control", json!(["127.0.0.1"])),
+            ("control_ca_file", json!("ca.pem")),
+            ("cors_origins", json!(["https://app.example.com/"])),
+            ("cors_origins", json!(["https://*.example.com"])),
+            ("cors_origins", json!(["app.example.com"])),
             ("tls_key_file", json!("key.pem")),
             ("workers", json!(0)),
             ("degraded_limit_ms", json!(900_001)),

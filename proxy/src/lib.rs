@@ -4,14 +4,23 @@ pub mod admission;
 pub mod catalog;
 mod config;
 mod engines;
+mod json;
 pub mod ledger;
 pub mod link;
 mod metrics;
+mod occupancy;
+#[cfg(any(test, fuzzing))]
+pub mod properties;
 pub mod refusal;
 pub mod relay;
 pub mod request;
 mod routes;
 mod server;
+pub mod socket;
 mod spool;
+mod stripes;
 
-pub use self::{config::Config, server::run};
+pub use self::{
+    config::Config,
+    server::{run, upgrade},
+};

@@ -3,7 +3,9 @@
 use std::fmt;
 
 use saltgate_core::admit::Denial;
-use serde_json::json;
+use serde::Serialize;
+
+use crate::json::Malformed;
 
 /// Told to wait longer than this, the OpenAI SDKs give up, ignore the advice or hang.
 const MAX_RETRY_MS: u32 = 60_000;
@@ -41,6 +43,11 @@ pub enum Refusal {
         limit_bytes: usize,
     },
     UnsupportedEncoding,
+    HeadTooLarge {
+        limit_bytes: usize,
+        limit_headers: usize,
+    },
+    HeadTimeout,
     BodyTimeout,
     Limit(Denial),
     /// A proxy that holds part of the tenant's limit did not say in time how much it has used.
@@ -48,8 +55,9 @@ pub enum Refusal {
     ControlUnavailable,
     SpoolFull,
     NoEngine,
-    /// The bodies on their way in fill the memory that is set aside for them.
+    /// Bodies fill the memory that is set aside for them.
     Overloaded,
+    TooManyConnections,
     ShuttingDown,
     Internal,
 }
@@ -82,6 +90,8 @@ impl Refusal {
             Self::ContextLength { .. } => (400, "context_length_exceeded"),
             Self::BodyTooLarge { .. } => (413, "body_too_large"),
             Self::UnsupportedEncoding => (415, "unsupported_encoding"),
+            Self::HeadTooLarge { .. } => (431, "headers_too_large"),
+            Self::HeadTimeout => (408, "header_timeout"),
             Self::BodyTimeout => (408, "body_timeout"),
             Self::Limit(denial) => (denial.status(), denial.code()),
             Self::LimitUnconfirmed => (503, "limit_unconfirmed"),
@@ -89,6 +99,7 @@ impl Refusal {
             Self::SpoolFull => (503, "spool_full"),
             Self::NoEngine => (503, "no_engine"),
             Self::Overloaded => (503, "overloaded"),
+            Self::TooManyConnections => (503, "too_many_connections"),
             Self::ShuttingDown => (503, "shutting_down"),
             Self::Internal => (500, "internal_error"),
         }
@@ -120,7 +131,9 @@ impl Refusal {
         let wait_ms = match self {
             Self::Limit(denial) => denial.retry_after_ms()?,
             Self::LimitUnconfirmed => UNCONFIRMED_RETRY_MS,
-            Self::NoEngine | Self::Overloaded | Self::ShuttingDown => BRIEF_RETRY_MS,
+            Self::NoEngine | Self::Overloaded | Self::TooManyConnections | Self::ShuttingDown => {
+                BRIEF_RETRY_MS
+            }
             Self::ControlUnavailable | Self::SpoolFull => OUTAGE_RETRY_MS,
             _ => return None,
         };
@@ -128,10 +141,25 @@ impl Refusal {
     }
 
     pub fn body(&self) -> Vec<u8> {
-        let (message, kind) = (self.to_string(), self.error_type());
-        let error = json!({"message": message, "type": kind, "param": self.param(), "code": self.code()});
-        json!({"error": error}).to_string().into_bytes()
+        error_body(&self.to_string(), self.error_type(), self.param(), self.code())
     }
+}
+
+/// An error in OpenAI's shape.
+pub fn error_body(message: &str, kind: &str, param: Option<&str>, code: &str) -> Vec<u8> {
+    #[derive(Serialize)]
+    struct Body<T> {
+        error: T,
+    }
+    #[derive(Serialize)]
+    struct Error<'a> {
+        message: &'a str,
+        r#type: &'a str,
+        param: Option<&'a str>,
+        code: &'a str,
+    }
+    serde_json::to_vec(&Body { error: Error { message, r#type: kind, param, code } })
+        .expect("it holds only text")
 }
 
 impl fmt::Display for Refusal {
@@ -163,6 +191,13 @@ impl fmt::Display for Refusal {
             Self::UnsupportedEncoding => {
                 "That Content-Encoding is not supported. Send the body uncompressed."
             }
+            Self::HeadTooLarge { limit_bytes, limit_headers } => {
+                return write!(
+                    f,
+                    "The request's head is over {limit_bytes} bytes or {limit_headers} headers."
+                );
+            }
+            Self::HeadTimeout => "The request's headers did not arrive in time.",
             Self::BodyTimeout => "The request body did not arrive in time.",
             Self::Limit(denial) => return denial.fmt(f),
             Self::LimitUnconfirmed => {
@@ -171,7 +206,8 @@ impl fmt::Display for Refusal {
             Self::ControlUnavailable => "The gateway cannot check limits or billing at present. Retry later.",
             Self::SpoolFull => "The gateway cannot record usage at present. Retry later.",
             Self::NoEngine => "No engine is ready to serve this model. Retry shortly.",
-            Self::Overloaded => "The gateway is receiving too many large requests. Retry shortly.",
+            Self::Overloaded => "The gateway is holding too many request bodies. Retry shortly.",
+            Self::TooManyConnections => "The gateway has too many connections open. Retry shortly.",
             Self::ShuttingDown => "This gateway instance is shutting down. Retry.",
             Self::Internal => "The gateway failed while handling this request.",
         })
@@ -190,8 +226,16 @@ impl From<Denial> for Refusal {
     }
 }
 
+impl From<Malformed> for Refusal {
+    fn from(Malformed { at, cause }: Malformed) -> Self {
+        Self::Invalid { param: None, message: format!("The body is not valid JSON at byte {at}: {cause}.") }
+    }
+}
+
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     fn all() -> Vec<Refusal> {
@@ -223,6 +267,7 @@ mod tests {
             Refusal::invalid("n", "Too many."),
         ]);
         all.extend([ContextLength { prompt_tokens: 9, limit: 8 }, BodyTooLarge { limit_bytes: 1 }]);
+        all.extend([HeadTooLarge { limit_bytes: 1, limit_headers: 1 }, HeadTimeout, TooManyConnections]);
         all.extend(denials.map(Limit));
         all
     }

@@ -7,15 +7,15 @@ mod client;
 mod counters;
 mod engine;
 mod exchange;
-mod fault;
+pub(crate) mod fault;
 mod flow;
-mod frames;
+pub(crate) mod frames;
 mod opening;
 mod pingora_loop;
 mod pulse;
 mod pump;
 mod settings;
-mod wire;
+pub(crate) mod wire;
 
 use std::{
     net::SocketAddr,
@@ -29,16 +29,22 @@ use std::{
 
 use anyhow::Context;
 use http::HeaderValue;
-use pingora_core::{apps::ReusedHttpStream, protocols::http::ServerSession};
+use pingora_core::protocols::http::ServerSession;
 use saltgate_core::{
     ids::RequestId,
     salt::Salt,
     usage::{Outcome, Progress},
 };
+use saltgate_net::tls::Trust;
 use tokio::sync::watch;
 
+pub use self::{
+    client::{Client, Reuse},
+    counters::Counters,
+    engine::Origin,
+    settings::{Driver, DriverChoice, Settings},
+};
 use self::{
-    client::Client,
     exchange::{Answer, Opened, Order},
     fault::Fault,
     flow::{Flow, Upstream},
@@ -47,10 +53,6 @@ use self::{
     pingora_loop::{PingoraLoop, Until},
     pulse::{Pulse, Pulses, TICK},
     pump::Pump,
-};
-pub use self::{
-    counters::Counters,
-    settings::{Driver, DriverChoice, Settings},
 };
 use crate::{
     admission::Meter,
@@ -89,8 +91,7 @@ impl Metering for Meter {
 /// The router's choice of an engine. The request counts as open on that engine until this is dropped.
 pub trait Lease: Send {
     fn address(&self) -> SocketAddr;
-    /// The value of the `Host` header.
-    fn host(&self) -> &str;
+    fn origin(&self) -> &Origin;
     fn failed(&mut self, failure: Failure);
 }
 
@@ -112,33 +113,39 @@ pub struct Job<'a> {
     pub stamp: Stamp<'a>,
     /// For the reply, whatever its status. Names are in lower case.
     pub headers: Vec<(&'static str, HeaderValue)>,
+    /// Dropped with the request's body, once no engine will be sent it again.
+    pub body_guard: Option<Box<dyn Send + 'a>>,
 }
 
 pub struct Served {
-    pub reuse: Option<ReusedHttpStream>,
+    pub reuse: Option<Reuse>,
     /// 499 if the client left before it had one.
     pub status: u16,
     pub outcome: Outcome,
+    /// A fault in the proxy ended the stream.
+    pub panicked: bool,
 }
 
 /// One worker's relay.
 pub struct Relay {
     shared: Arc<Shared>,
     pump: Option<Pump>,
-    draining: AtomicBool,
+    leaving: AtomicBool,
+    interrupted: AtomicBool,
 }
 
 struct Shared {
     settings: Arc<Settings>,
     counters: Arc<Counters>,
     pool: engine::Pool,
+    trust: Trust,
     /// Each open request holds one receiver.
     pulses: watch::Sender<Pulse>,
 }
 
 impl Relay {
     /// Call it inside the worker's runtime. The pump's thread inherits the caller's choice of cores.
-    pub fn start(settings: &Settings) -> anyhow::Result<Self> {
+    pub fn start(settings: &Settings, trust: Trust) -> anyhow::Result<Self> {
         settings.check()?;
         let counters = Arc::<Counters>::default();
         let pump = match settings.driver {
@@ -158,10 +165,11 @@ impl Relay {
             settings: Arc::new(settings.clone()),
             counters,
             pool: Default::default(),
+            trust,
             pulses,
         });
         tokio::spawn(keep_time(Arc::downgrade(&shared)));
-        Ok(Self { shared, pump, draining: AtomicBool::new(false) })
+        Ok(Self { shared, pump, leaving: false.into(), interrupted: false.into() })
     }
 
     /// The driver of plaintext streams.
@@ -173,10 +181,27 @@ impl Relay {
         self.shared.counters.clone()
     }
 
-    /// Gives open requests `grace` to finish, then ends the rest with an error.
-    pub async fn stop(&self, grace: Duration) {
-        self.draining.store(true, Ordering::Relaxed);
-        let _ = tokio::time::timeout(grace, self.shared.pulses.closed()).await;
+    /// Frees the descriptors of idle connections to engines. Returns whether there were any.
+    pub fn close_idle_connections(&self) -> bool {
+        self.shared.pool.clear()
+    }
+
+    /// From now on, each reply is its connection's last.
+    pub fn begin_leaving(&self) {
+        self.leaving.store(true, Ordering::Relaxed);
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.leaving.load(Ordering::Relaxed)
+    }
+
+    pub fn is_interrupted(&self) -> bool {
+        self.interrupted.load(Ordering::Relaxed)
+    }
+
+    /// Ends every open request with an error.
+    pub async fn interrupt(&self) {
+        self.interrupted.store(true, Ordering::Relaxed);
         self.shared.pulses.send_replace(Pulse { now: Instant::now(), stopping: true });
         if let Some(pump) = &self.pump {
             pump.stop();
@@ -191,18 +216,16 @@ impl Relay {
         job: Job<'_>,
         next_engine: impl FnMut() -> Option<L> + Send,
     ) -> Served {
-        let Job { mut meter, request, stamp, headers } = job;
+        let Job { mut meter, request, stamp, headers, body_guard } = job;
         let mut pulses = self.shared.pulses.subscribe();
         let mut client = Client::new(session, headers).await;
         let stream = request.stream().then(|| (Shape::of(&request), client.framing()));
-        let mut order =
-            Order { id: meter.request_id(), endpoint: request.endpoint(), body: Vec::new(), stream };
-        request.write_upstream(&stamp, &mut order.body);
-        drop(request);
+        let order = Order { id: meter.request_id(), closing: request.closing(&stamp), request, stream };
 
         let answer =
             Opening::new(&self.shared, order, &mut client, &mut *meter, &mut pulses).run(next_engine).await;
-        if self.draining.load(Ordering::Relaxed) {
+        drop(body_guard);
+        if self.is_leaving() {
             client.close_afterwards();
         }
         match answer {
@@ -253,7 +276,7 @@ impl Relay {
         pulses: &mut Pulses,
     ) -> Served {
         let (id, counters) = (meter.request_id(), &*self.shared.counters);
-        let pump = self.pump.as_ref().filter(|_| client.is_plain());
+        let pump = self.pump.as_ref().filter(|_| client.is_plain() && socket.is_plain());
         counters.count_stream(if pump.is_some() { Driver::Pump } else { Driver::Pingora });
         counters.count_frames(Driver::Pingora, frames.events());
         let mut flow =
@@ -266,9 +289,9 @@ impl Relay {
                 .run(&mut client, Until::CaughtUp)
                 .await;
             if !flow.has_ended()
-                && let Some(stream) = client.stream()
+                && let Some(socket) = client.socket()
             {
-                let Some(returned) = pump.carry(flow, stream, &mut engine).await else {
+                let Some(returned) = pump.carry(flow, socket, &mut engine).await else {
                     return conclude(client, false, false, Outcome::Interrupted).await;
                 };
                 flow = returned;
@@ -279,13 +302,15 @@ impl Relay {
             .await;
 
         if let Some(socket) = engine.filter(|_| keep_alive && flow.upstream() == Upstream::Keep) {
-            self.shared.pool.put(lease.address(), socket, flow.ended_at());
+            self.shared.pool.put(lease.address(), lease.origin(), socket, flow.ended_at());
         }
         if let Some(fault) = flow.fault() {
             blame(&mut lease, fault, id);
         }
         drop(lease);
-        conclude(client, !flow.client_gone(), flow.fault().is_none(), outcome(flow.fault())).await
+        let served =
+            conclude(client, !flow.client_gone(), flow.fault().is_none(), outcome(flow.fault())).await;
+        Served { panicked: flow.fault() == Some(&Fault::Internal), ..served }
     }
 }
 
@@ -305,7 +330,7 @@ fn outcome(fault: Option<&Fault>) -> Outcome {
 /// Tells the router and the log, if the engine is at fault.
 fn blame(lease: &mut impl Lease, fault: &Fault, id: RequestId) -> Option<Failure> {
     let failure = fault.failure()?;
-    tracing::warn!(request_id = %id, engine = lease.host(), ?fault, "an engine failed a request");
+    tracing::warn!(request_id = %id, engine = lease.origin().host, ?fault, "an engine failed a request");
     lease.failed(failure);
     Some(failure)
 }
@@ -334,5 +359,5 @@ async fn conclude(client: Client, sent: bool, whole: bool, outcome: Outcome) -> 
         (true, false) => client.abort().await,
         (false, _) => {}
     }
-    Served { reuse, status, outcome }
+    Served { reuse, status, outcome, panicked: false }
 }

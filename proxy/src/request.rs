@@ -8,7 +8,6 @@ mod rebuild;
 #[cfg(test)]
 mod reference;
 mod rules;
-mod scan;
 mod schema;
 #[cfg(test)]
 mod tests;
@@ -28,7 +27,7 @@ use self::{
     rebuild::{Findings, Prompt, Rebuilder},
     schema::Slot,
 };
-use crate::refusal::Refusal;
+use crate::{json, refusal::Refusal};
 
 /// What an estimate allows for an image. Only the engine knows the true cost.
 const IMAGE_TOKENS: u64 = 16_384;
@@ -200,14 +199,14 @@ impl Request {
             return Ok(size([len(&text, Tokenizer::encode_bare)?]));
         }
         let suffix = match &self.suffix {
-            Some(suffix) => len(&scan::decode(suffix), Tokenizer::encode_bare)? + SUFFIX_MARKER_TOKENS,
+            Some(suffix) => len(&json::decode(suffix), Tokenizer::encode_bare)? + SUFFIX_MARKER_TOKENS,
             None => 0,
         };
         let mut counts = Vec::new();
         for prompt in &self.findings.prompts {
             counts.push(match prompt {
                 Prompt::Text(span) => {
-                    len(&scan::decode(&self.rebuilt[span.clone()]), Tokenizer::encode)? + suffix
+                    len(&json::decode(&self.rebuilt[span.clone()]), Tokenizer::encode)? + suffix
                 }
                 Prompt::Ids(count) => *count,
             });
@@ -220,11 +219,21 @@ impl Request {
 
     /// Appends the body that the engine gets.
     pub fn write_upstream(&self, stamp: &Stamp<'_>, out: &mut Vec<u8>) {
-        let mut digits = itoa::Buffer::new();
-        out.reserve(self.rebuilt.len() + stamp.model.len() + STAMP_BYTES);
-        out.extend_from_slice(&self.rebuilt.as_bytes()[..self.rebuilt.len() - 1]);
+        out.extend_from_slice(self.opening());
+        out.append(&mut self.closing(stamp));
+    }
+
+    /// The first part of that body: the client's fields.
+    pub fn opening(&self) -> &[u8] {
+        &self.rebuilt.as_bytes()[..self.rebuilt.len() - 1]
+    }
+
+    /// The rest of it: the gateway's.
+    pub fn closing(&self, stamp: &Stamp<'_>) -> Vec<u8> {
+        let (mut out, mut digits) =
+            (Vec::with_capacity(stamp.model.len() + STAMP_BYTES), itoa::Buffer::new());
         out.extend_from_slice(b",\"model\":");
-        serde_json::to_writer(&mut *out, stamp.model).expect("a vector takes any string");
+        serde_json::to_writer(&mut out, stamp.model).expect("a vector takes any string");
         let mut put = |text: &str| out.extend_from_slice(text.as_bytes());
         put(match self.endpoint {
             Endpoint::Chat => ",\"max_completion_tokens\":",
@@ -244,6 +253,7 @@ impl Request {
         put(",\"cache_salt\":\"");
         put(stamp.salt.expose());
         put("\"}");
+        out
     }
 
     fn unencodable(&self, error: &EncodeError) -> Refusal {

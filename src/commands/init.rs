@@ -5,10 +5,10 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use saltgate_core::key::generate_secret;
 use saltgate_core::salt::MasterSecret;
 use secrecy::{ExposeSecret, SecretString};
 
+use super::secret::Kind;
 use crate::{config, local};
 
 const CONFIG: &str = r#"# Relative paths start at this file's directory. docs/configuration.md lists every key.
@@ -49,8 +49,8 @@ pub fn create_dir(dir: &Path) -> anyhow::Result<()> {
 pub fn write_missing(dir: &Path) -> anyhow::Result<Vec<String>> {
     let files: [(_, SecretString, _); 4] = [
         ("master-secret", MasterSecret::generate().into(), "for every proxy, and nothing else"),
-        ("sync-credential", generate_secret("sg-sync-"), "for every proxy and control daemon"),
-        ("admin-token", generate_secret("sg-admin-"), "for control daemons and operators"),
+        (Kind::SyncCredential.file(), Kind::SyncCredential.generate(), "for every proxy and control daemon"),
+        (Kind::AdminToken.file(), Kind::AdminToken.generate(), "for control daemons and operators"),
         (config::FILE_NAME, CONFIG.into(), "for `saltgate proxy` and `saltgate control`"),
     ];
     let write = |(name, text, purpose): (&str, SecretString, &str)| {

@@ -6,10 +6,13 @@ mod control;
 mod init;
 mod loadgen;
 mod measure;
+mod migrate;
 mod operate;
 mod proxy;
+mod secret;
 mod sim;
 mod up;
+mod upgrade;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -21,6 +24,12 @@ pub enum Command {
     Proxy(proxy::Args),
     /// Run a control daemon, which owns Postgres and serves the admin API
     Control(control::Args),
+    /// Bring the database's schema up to this version's, while the gateway serves
+    Migrate(migrate::Args),
+    /// Replace this machine's running proxy with this binary, without refusing a connection
+    Upgrade(upgrade::Args),
+    /// Replace the admin token or the sync credential
+    Secret(secret::Args),
     /// Run a simulated vLLM, which needs no GPU and runs no model
     Sim(sim::Args),
     /// Send traffic to a gateway or an engine, and report latency and throughput
@@ -40,6 +49,9 @@ impl Command {
             Self::Init(args) => init::run(args),
             Self::Proxy(args) => proxy::run(args),
             Self::Control(args) => control::run(args),
+            Self::Migrate(args) => migrate::run(args),
+            Self::Upgrade(args) => upgrade::run(args),
+            Self::Secret(args) => secret::run(args),
             Self::Sim(args) => sim::run(args),
             Self::Loadgen(args) => loadgen::run(*args),
             Self::Capacity(args) => capacity::run(*args),

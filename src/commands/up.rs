@@ -45,7 +45,7 @@ pub struct Args {
     /// Threads in each proxy [default: one for each core]
     #[arg(long, value_name = "N")]
     workers: Option<usize>,
-    /// A running vLLM, as http://host:port; repeatable [default: a simulator, which runs no model]
+    /// A running vLLM, as http://host:port or https://host:port; repeatable [default: a simulator, which runs no model]
     #[arg(long = "engine", value_name = "URL", value_parser = discovery::engine_url)]
     engines: Vec<String>,
     /// The models' tokenizer and chat template [default: what the engine says that it loaded]
@@ -66,7 +66,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     super::init::create_dir(&args.dir)?;
     let _claim = Claim::take(&args.dir)?;
     super::init::write_missing(&args.dir)?;
-    let offers = discovery::discover(&args.engines)?;
+    let engine_ca_file = layout::load(&args, &args.dir)?.proxy.engine_ca_file;
+    let offers = discovery::discover(&args.engines, engine_ca_file.as_deref())?;
     let layout = Arc::new(Layout::new(&args)?);
     let mut supervisor = Supervisor::new(Arc::clone(&layout), Signals::catch()?)?;
 
@@ -86,7 +87,7 @@ fn operate(
     if let Some(url) = layout.simulator_url() {
         supervisor.start(Part::Simulator)?;
         supervisor.wait_until_ready(Part::Simulator)?;
-        offers = discovery::discover(&[url])?;
+        offers = discovery::discover(&[url], None)?;
     }
     if layout.cluster.is_some() {
         supervisor.start(Part::Postgres)?;

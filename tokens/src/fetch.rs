@@ -83,7 +83,7 @@ impl ModelFiles {
         let setting = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         let hub = setting("HF_ENDPOINT").unwrap_or_else(|| DEFAULT_HUB.to_owned());
         // An error here only says that the process has already chosen its provider.
-        #[expect(deprecated, reason = "Pingora uses ring, and a process has one provider")]
+        #[expect(deprecated, reason = "the binary uses ring, and a process has one provider")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let client = Client::builder()
             .connect_timeout(CONNECT_TIMEOUT)

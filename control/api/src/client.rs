@@ -2,9 +2,11 @@
 
 mod routes;
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use reqwest::{Method, blocking::RequestBuilder};
+use rustls::RootCertStore;
+use saltgate_net::tls;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Serialize, de::DeserializeOwned};
 use url::Url;
@@ -22,6 +24,8 @@ pub enum Error {
     Url(String),
     #[error("`{0}` cannot be an id or a name")]
     Segment(String),
+    #[error("{0}")]
+    Trust(String),
     #[error("no usable answer from the admin API")]
     Transport(#[from] reqwest::Error),
     #[error("{message}")]
@@ -48,16 +52,28 @@ pub struct Client {
 impl Client {
     /// `url` is control's admin address, with or without `/admin/v1`.
     pub fn new(url: &str, token: impl Into<SecretString>) -> Result<Self, Error> {
+        Self::trusting(url, token, None)
+    }
+
+    /// Trusts the authorities in a PEM file, in place of the system's.
+    pub fn trusting(
+        url: &str,
+        token: impl Into<SecretString>,
+        ca_file: Option<&Path>,
+    ) -> Result<Self, Error> {
         let root = url.trim_end_matches('/').trim_end_matches(BASE_PATH);
         let base = Url::parse(&format!("{root}{BASE_PATH}")).ok();
         let base = base.filter(|base| matches!(base.scheme(), "http" | "https") && base.query().is_none());
         let base = base.ok_or_else(|| Error::Url(url.to_owned()))?;
-        // An error here only says that the process has already chosen its provider.
-        #[expect(deprecated, reason = "Pingora uses ring, and a process has one provider")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        let roots = match (base.scheme(), ca_file) {
+            ("https", _) => tls::roots(ca_file).map_err(|error| Error::Trust(format!("{error:#}")))?,
+            (_, None) => RootCertStore::empty(),
+            (_, Some(_)) => return Err(Error::Trust(format!("a CA file needs an https:// URL, not {url}"))),
+        };
         // The token goes to this address and to no proxy that the environment names.
         let http = reqwest::blocking::Client::builder()
             .no_proxy()
+            .tls_backend_preconfigured(tls::client_config(roots))
             .connect_timeout(CONNECT_TIMEOUT)
             .timeout(REPLY_TIMEOUT)
             .build()?;
@@ -66,8 +82,13 @@ impl Client {
 
     /// Whether this daemon is the leader now, and not a standby, paused or down.
     pub fn leads(&self) -> bool {
-        let answer = self.base.join("../ready").map(|url| self.http.get(url).timeout(PROBE_TIMEOUT).send());
-        matches!(answer, Ok(Ok(response)) if response.status().is_success())
+        self.probe().unwrap_or(false)
+    }
+
+    /// The same, with the cause where there was no answer.
+    pub fn probe(&self) -> Result<bool, Error> {
+        let url = self.base.join("../ready").map_err(|_| Error::Url(self.base.to_string()))?;
+        Ok(self.http.get(url).timeout(PROBE_TIMEOUT).send()?.status().is_success())
     }
 
     fn request(&self, method: Method, path: &[&str]) -> Result<RequestBuilder, Error> {

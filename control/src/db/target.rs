@@ -1,15 +1,16 @@
 //! Where Postgres is, and how far to trust the server that answers there.
 
-use std::{pin::Pin, sync::Arc, time::Duration};
+use std::{path::Path, pin::Pin, sync::Arc, time::Duration};
 
 use deadpool_postgres::{Connect, Manager, ManagerConfig, Pool, Runtime};
 use rustls::{
     ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
     client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
     crypto::{self, WebPkiSupportedAlgorithms},
-    pki_types::{CertificateDer, ServerName, UnixTime, pem::PemObject},
+    pki_types::{CertificateDer, ServerName, UnixTime},
     server::ParsedCertificate,
 };
+use saltgate_net::tls;
 use tokio::task::JoinHandle;
 use tokio_postgres::{Client, Config, config::SslMode};
 use tokio_postgres_rustls::MakeRustlsConnect;
@@ -122,8 +123,7 @@ enum Check {
 }
 
 fn tls_config(check: Check, root_file: Option<&str>) -> Result<ClientConfig, Error> {
-    #[expect(deprecated, reason = "Pingora brings ring, and a second provider would leave no default")]
-    let provider = Arc::new(crypto::ring::default_provider());
+    let provider = tls::provider();
     let algorithms = provider.signature_verification_algorithms;
     let builder = ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
@@ -140,18 +140,8 @@ fn tls_config(check: Check, root_file: Option<&str>) -> Result<ClientConfig, Err
 }
 
 fn roots(file: Option<&str>) -> Result<RootCertStore, Error> {
-    let certificates = match file {
-        None | Some("system") => rustls_native_certs::load_native_certs().certs,
-        Some(path) => CertificateDer::pem_file_iter(path)
-            .and_then(Iterator::collect)
-            .map_err(|error| Error::Url(format!("cannot read sslrootcert {path}: {error}")))?,
-    };
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(certificates);
-    if roots.is_empty() {
-        return Err(Error::Url(format!("sslrootcert {} holds no certificate", file.unwrap_or("system"))));
-    }
-    Ok(roots)
+    let roots = tls::roots(file.filter(|&file| file != "system").map(Path::new));
+    roots.map_err(|error| Error::Url(format!("sslrootcert: {error:#}")))
 }
 
 /// Takes a certificate for any name: one issued under `roots`, or without them any at all.

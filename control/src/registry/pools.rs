@@ -125,17 +125,17 @@ async fn announce(edit: &mut Edit, id: &str) -> Result<Pool> {
 /// The one spelling of an engine's address. The error does not quote it, since it may hold a password.
 fn origin(text: &str) -> Result<String> {
     let invalid =
-        |fault| Error::Invalid(format!("an engine's URL is http://HOST:PORT, and this one {fault}"));
+        |fault| Error::Invalid(format!("an engine's URL is http[s]://HOST:PORT, and this one {fault}"));
     let url = Url::parse(text).map_err(|_| invalid("is not of that form"))?;
-    if url.scheme() != "http" {
-        Err(invalid("does not start with http://"))
+    if !matches!(url.scheme(), "http" | "https") {
+        Err(invalid("does not start with http:// or https://"))
     } else if !url.username().is_empty() || url.password().is_some() {
         Err(invalid("has a user name or a password"))
     } else if !matches!(url.path(), "/" | "/v1" | "/v1/") || url.query().is_some() || url.fragment().is_some()
     {
         Err(invalid("has a path, a query or a fragment"))
     } else if let (Some(host), Some(port @ 1..)) = (url.host_str(), url.port_or_known_default()) {
-        Ok(format!("http://{host}:{port}"))
+        Ok(format!("{}://{host}:{port}", url.scheme()))
     } else {
         Err(invalid("has port 0"))
     }
@@ -150,6 +150,7 @@ mod tests {
         for (text, expected) in [
             ("http://GPU-1:8000/v1/", "http://gpu-1:8000"),
             ("http://gpu-1", "http://gpu-1:80"),
+            ("HTTPS://gpu-1", "https://gpu-1:443"),
             ("http://[::1]:8000/", "http://[::1]:8000"),
         ] {
             assert_eq!(origin(text).unwrap(), expected);
@@ -161,7 +162,7 @@ mod tests {
         for (text, fault) in [
             ("gpu-1:8000", "does not start with http://"),
             ("127.0.0.1:8000", "is not of that form"),
-            ("https://gpu-1", "does not start with http://"),
+            ("ftp://gpu-1", "does not start with http://"),
             ("http://me:hunter2@gpu-1", "password"),
             ("http://gpu-1/engine", "path"),
             ("http://gpu-1:0", "port 0"),

@@ -3,22 +3,25 @@
 use std::time::Duration;
 
 use anyhow::Context;
-use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt};
 use saltgate_core::{
     key::KeyHash,
-    sync::{Greeting, Hello, MAX_HELLO_BYTES, MAX_MESSAGE_BYTES, VERSION},
+    sync::{Greeting, Hello, MAX_HELLO_BYTES, MAX_MESSAGE_BYTES, OLDEST_VERSION, VERSION},
 };
-use serde::{Deserialize, Serialize};
+use saltgate_net::{
+    secrets::Secrets,
+    sync::{Wire, codec, encode},
+    tls::{self, TlsAcceptor},
+};
+use serde::Deserialize;
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::{mpsc, oneshot, watch},
     time::{sleep, timeout},
 };
-use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
 use super::{
-    Hub, Settings,
+    Hub,
     driver::{Connection, Inbound, Outbound},
 };
 use crate::grants::Member;
@@ -26,7 +29,12 @@ use crate::grants::Member;
 const HELLO_WITHIN: Duration = Duration::from_secs(3);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-type Wire = Framed<TcpStream, LengthDelimitedCodec>;
+/// What a proxy must get past.
+#[derive(Clone)]
+pub struct Door {
+    pub credentials: Secrets,
+    pub tls: Option<TlsAcceptor>,
+}
 
 /// All that every version's hello has in common.
 #[derive(Deserialize)]
@@ -35,13 +43,13 @@ struct Versioned {
 }
 
 /// Runs for the daemon's life. While there is no hub, proxies are told to look elsewhere.
-pub async fn serve(listener: TcpListener, settings: Settings, hub: watch::Receiver<Option<Hub>>) {
+pub async fn serve(listener: TcpListener, door: Door, hub: watch::Receiver<Option<Hub>>) {
     loop {
         match listener.accept().await {
             Ok((stream, address)) => {
-                let hub = hub.borrow().clone();
+                let (door, hub) = (door.clone(), hub.borrow().clone());
                 tokio::spawn(async move {
-                    if let Err(error) = converse(stream, settings.credential, hub).await {
+                    if let Err(error) = converse(stream, &door, hub).await {
                         tracing::debug!(%address, "a sync connection ended: {error:#}");
                     }
                 });
@@ -54,12 +62,13 @@ pub async fn serve(listener: TcpListener, settings: Settings, hub: watch::Receiv
     }
 }
 
-async fn converse(stream: TcpStream, credential: KeyHash, hub: Option<Hub>) -> anyhow::Result<()> {
+async fn converse(stream: TcpStream, door: &Door, hub: Option<Hub>) -> anyhow::Result<()> {
     stream.set_nodelay(true)?;
-    let mut wire = LengthDelimitedCodec::builder().max_frame_length(MAX_HELLO_BYTES).new_framed(stream);
+    let channel = timeout(HELLO_WITHIN, tls::accept(stream, door.tls.as_ref())).await??;
+    let mut wire = Wire::new(channel, codec(MAX_HELLO_BYTES));
     let hello = timeout(HELLO_WITHIN, wire.next()).await?.context("it sent no hello")??;
-    let (member, hub) = match (check(&hello, credential), hub) {
-        (Ok(member), Some(hub)) => (member, hub),
+    let ((member, credential), hub) = match (check(&hello, |shown| door.credentials.accepts(shown)), hub) {
+        (Ok(checked), Some(hub)) => (checked, hub),
         (Ok(_), None) => return turn_away(wire, Greeting::Standby).await,
         (Err(reason), _) => return turn_away(wire, Greeting::Refused(reason)).await,
     };
@@ -75,6 +84,7 @@ async fn converse(stream: TcpStream, credential: KeyHash, hub: Option<Hub>) -> a
     let result = tokio::select! {
         result = carry(wire, to_send, &hub) => result,
         () = open.closed() => Ok(()),
+        () = door.credentials.withdrawal(credential) => Err(anyhow::anyhow!("its credential was retired")),
     };
     tracing::info!(proxy = name, "a proxy has disconnected");
     drop(hub.inbox.send(Inbound::Closed(session)).await);
@@ -82,28 +92,27 @@ async fn converse(stream: TcpStream, credential: KeyHash, hub: Option<Hub>) -> a
 }
 
 /// Parse errors are not passed on, since they may quote the credential.
-fn check(hello: &[u8], credential: KeyHash) -> Result<Member, String> {
+fn check(hello: &[u8], accepts: impl Fn(KeyHash) -> bool) -> Result<(Member, KeyHash), String> {
     let unreadable = |_| "this is saltgate's sync port, and that was no hello".to_owned();
     let Versioned { version } = serde_json::from_slice(hello).map_err(unreadable)?;
-    if version != VERSION {
+    if !(OLDEST_VERSION..=VERSION).contains(&version) {
+        let behind = if version > VERSION { "control" } else { "the proxy" };
         return Err(format!(
-            "it speaks version {version} of the sync protocol, and control speaks {VERSION}"
+            "it speaks version {version} of the sync protocol, and control {OLDEST_VERSION} to {VERSION}; \
+             upgrade {behind}"
         ));
     }
     let hello: Hello = serde_json::from_slice(hello).map_err(unreadable)?;
-    if KeyHash::of(&hello.credential) != credential {
-        return Err("its sync credential is not the one that control has".into());
+    let credential = KeyHash::of(&hello.credential);
+    if !accepts(credential) {
+        return Err("its sync credential is not one that control has".into());
     }
     let Hello { run, proxy, name, master_fingerprint, .. } = hello;
-    Ok(Member { run, proxy, name, master_fingerprint, lapsed_at: None })
+    Ok((Member { run, proxy, name, master_fingerprint, lapsed_at: None }, credential))
 }
 
 async fn turn_away(mut wire: Wire, greeting: Greeting) -> anyhow::Result<()> {
     Ok(wire.send(encode(&greeting)?).await?)
-}
-
-fn encode(message: &impl Serialize) -> serde_json::Result<Bytes> {
-    serde_json::to_vec(message).map(Bytes::from)
 }
 
 async fn carry(wire: Wire, mut to_send: mpsc::UnboundedReceiver<Outbound>, hub: &Hub) -> anyhow::Result<()> {
@@ -144,10 +153,13 @@ mod tests {
         let answer = |version: u32, credential: &str| {
             let hello = json!({"version": version, "credential": credential, "master_fingerprint": "f",
                                "proxy": id, "run": id, "name": "p"});
-            check(hello.to_string().as_bytes(), KeyHash::of("right")).map(|member| member.name)
+            check(hello.to_string().as_bytes(), |shown| shown == KeyHash::of("right"))
+                .map(|(member, _)| member.name)
         };
         assert_eq!(answer(VERSION, "right").as_deref(), Ok("p"));
         assert!(answer(VERSION, "wrong").unwrap_err().contains("sync credential"));
-        assert!(answer(VERSION + 1, "right").unwrap_err().contains("version 2 of the sync protocol"));
+        assert_eq!(answer(1, "right").as_deref(), Ok("p"));
+        assert!(answer(VERSION + 1, "right").unwrap_err().ends_with("upgrade control"));
+        assert!(answer(OLDEST_VERSION - 1, "right").unwrap_err().ends_with("upgrade the proxy"));
     }
 }

@@ -9,7 +9,6 @@ use std::time::Duration;
 use saltgate_core::{
     catalog::{Account, Item},
     ids::ProxyId,
-    key::KeyHash,
     money::Money,
 };
 use tokio::{
@@ -17,7 +16,7 @@ use tokio::{
     time::Instant,
 };
 
-pub use self::connection::serve;
+pub use self::connection::{Door, serve};
 use self::driver::{Call, Driver, Inbound};
 pub use crate::grants::{ProxyState, ProxyStatus};
 use crate::{
@@ -31,14 +30,6 @@ const SETTLE_TIMEOUT: Duration = Duration::from_secs(5);
 const SETTLE_POLL: Duration = Duration::from_millis(20);
 const CONFIRM_WITHIN: Duration = Duration::from_secs(2);
 const INBOX_MESSAGES: usize = 1024;
-
-#[derive(Clone, Copy)]
-pub struct Settings {
-    /// Of the secret that proxies show.
-    pub credential: KeyHash,
-    /// The most that one proxy may spend for one tenant while it cannot reach control.
-    pub grace: Money,
-}
 
 /// It ends with its term, and ends the term if it cannot write.
 #[derive(Clone)]
@@ -58,14 +49,15 @@ impl Confirmation {
 }
 
 impl Hub {
+    /// `grace` is the most that one proxy may spend for one tenant while it cannot reach control.
     pub async fn start(
         term: Term,
-        settings: &Settings,
+        grace: Money,
         items: Vec<Item>,
         funds: Vec<Funds>,
     ) -> Result<Self, db::Error> {
         let stored = Stored { items, funds, roster: roster::list(&term).await? };
-        let (epoch, grace, time) = (term.epoch(), settings.grace, term.now());
+        let (epoch, time) = (term.epoch(), term.now());
         // Indexing 100,000 keys must not keep the term from being renewed.
         let grants = tokio::task::spawn_blocking(move || Grants::new(epoch, grace, stored, 0, time));
         let grants = grants.await.map_err(|_| db::Error::Deposed)?;

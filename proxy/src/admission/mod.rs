@@ -7,7 +7,9 @@ mod order;
 use std::{io, sync::Arc, time::Instant};
 
 use arc_swap::ArcSwap;
-use saltgate_core::{catalog::Tenant, key::KeyHash, salt::Salt, sync::EngineReport, time::UnixMs};
+use saltgate_core::{
+    catalog::Tenant, ids::TenantId, key::KeyHash, salt::Salt, sync::EngineReport, time::UnixMs,
+};
 use tokio::sync::watch;
 
 use self::counting::Counting;
@@ -65,6 +67,10 @@ pub struct Caller {
 }
 
 impl Caller {
+    pub fn tenant(&self) -> &TenantId {
+        &self.tenant.id
+    }
+
     pub fn salt(&self) -> &Salt {
         &self.credential.salt
     }

@@ -25,6 +25,8 @@ pub struct Admitted {
     pub max_tokens: u32,
     /// Whether that is less than the client asked for, or than the model's default.
     pub lowered: bool,
+    /// Whether it took the tokenizer, where an estimate usually does.
+    pub counted: bool,
 }
 
 impl Gate {
@@ -79,13 +81,14 @@ impl Gate {
         } else {
             Err(applicant)
         };
+        let counted = on_estimate.is_err();
         let ticket = match on_estimate {
             Ok(ticket) => ticket,
             Err(applicant) => self.admit_counted(caller, applicant, prompt).await?,
         };
         let max_tokens = ticket.max_tokens();
         let meter = Meter::new(ticket, caller.credential.revoked.clone(), self.0.origin);
-        Ok(Admitted { meter, request, served, max_tokens, lowered: max_tokens < wanted })
+        Ok(Admitted { meter, request, served, max_tokens, lowered: max_tokens < wanted, counted })
     }
 
     /// Near a limit, only the prompt's exact size will do.

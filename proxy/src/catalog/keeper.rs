@@ -21,7 +21,7 @@ use crate::ledger::Wallet;
 
 pub(crate) struct Keeper {
     catalog: Arc<Catalog>,
-    master: MasterSecret,
+    master: Arc<MasterSecret>,
     snapshot: Snapshot,
     tenants: HashMap<TenantId, Arc<ArcSwap<Tenant>>>,
     credentials: HashMap<KeyId, Arc<Credential>>,
@@ -33,7 +33,7 @@ pub(crate) struct Keeper {
 }
 
 impl Keeper {
-    pub fn new(master: MasterSecret) -> Self {
+    pub fn new(master: Arc<MasterSecret>) -> Self {
         Self {
             catalog: Arc::new(Catalog::new()),
             master,
@@ -153,7 +153,7 @@ impl Keeper {
         self.tokenizers = used;
         let names = topology.models.iter().flat_map(|served| {
             let names = served.model.aliases.iter().map(String::as_str).chain([&*served.model.name]);
-            names.map(|name| (name.into(), served.clone()))
+            names.map(|name| (name.into(), served.for_each_worker()))
         });
         self.catalog.models.store(Arc::new(names.collect()));
         self.catalog.topology.send_replace(Arc::new(topology));

@@ -20,16 +20,29 @@ use saltgate_tokens::Tokenizer;
 use tokio::sync::watch;
 
 pub(crate) use self::{keeper::Keeper, saved::SavedCatalog};
-use crate::ledger::Wallet;
+use crate::{ledger::Wallet, stripes::Striped};
 
 /// A change copies one shard, so it stays cheap among 100,000 keys.
 const SHARDS: usize = 256;
 
 type Shard = HashMap<KeyHash, Arc<Credential>, RandomState>;
+type Models = HashMap<Box<str>, Striped<Arc<Served>>, RandomState>;
 
+/// The alignment gives the count of its `Arc` a cache line of its own.
+#[repr(align(128))]
 pub struct Served {
     pub model: Model,
     pub tokenizer: Arc<Tokenizer>,
+}
+
+impl Served {
+    /// Every request counts references to its model and to that model's name.
+    fn for_each_worker(&self) -> Striped<Arc<Self>> {
+        Striped::new(|| {
+            let model = Model { name: (*self.model.name).into(), ..self.model.clone() };
+            Arc::new(Self { model, tokenizer: self.tokenizer.clone() })
+        })
+    }
 }
 
 /// What routing needs to know.
@@ -54,7 +67,7 @@ pub(crate) struct Credential {
 pub(crate) struct Catalog {
     keys: [ArcSwap<Shard>; SHARDS],
     /// By name and by alias.
-    models: ArcSwap<HashMap<Box<str>, Arc<Served>, RandomState>>,
+    models: ArcSwap<Models>,
     topology: watch::Sender<Arc<Topology>>,
 }
 
@@ -73,7 +86,7 @@ impl Catalog {
     }
 
     pub fn model(&self, name: &str) -> Option<Arc<Served>> {
-        self.models.load().get(name).cloned()
+        self.models.load().get(name).map(|copies| copies.own().clone())
     }
 
     pub fn topology(&self) -> watch::Receiver<Arc<Topology>> {

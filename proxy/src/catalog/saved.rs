@@ -63,13 +63,7 @@ impl SavedCatalog {
         }
         let mut bytes = lines::header(FORMAT);
         lines::push(&mut bytes, &snapshot.items().collect::<Vec<_>>());
-        let draft = self.path.with_extension("draft");
-        let mut file = File::create(&draft)?;
-        file.write_all(&bytes)?;
-        file.sync_data()?;
-        fs::rename(draft, &self.path)?;
-        self.path.parent().map_or(Ok(()), |dir| File::open(dir)?.sync_all())?;
-        self.open = Some((file, bytes.len() + SLACK_BYTES));
+        self.open = Some((lines::replace(&self.path, &bytes)?, bytes.len() + SLACK_BYTES));
         Ok(())
     }
 }

@@ -8,7 +8,7 @@ mod rendezvous;
 mod replica;
 mod standing;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Instant};
 
 use arc_swap::{ArcSwap, Guard};
 use foldhash::fast::RandomState;
@@ -28,6 +28,7 @@ pub struct Engines {
     table: ArcSwap<Table>,
     rebuilding: Mutex<()>,
     spill: Spill,
+    origin: Instant,
 }
 
 /// One topology, with what is known of each of its engines.
@@ -83,7 +84,8 @@ impl Table {
 
 impl Engines {
     pub fn new(topology: watch::Receiver<Arc<Topology>>, spill: Spill) -> Self {
-        Self { table: ArcSwap::from_pointee(Table::build(topology, None)), rebuilding: Mutex::new(()), spill }
+        let table = ArcSwap::from_pointee(Table::build(topology, None));
+        Self { table, rebuilding: Mutex::new(()), spill, origin: Instant::now() }
     }
 
     /// Whoever first sees a new topology builds its table. Leaving that to the monitor would let a request
@@ -124,16 +126,16 @@ impl Engines {
         let (mut last, mut tried) = (None, Vec::new());
         move || {
             tried.extend(last.take());
-            let table = self.table();
+            let (table, now_ms) = (self.table(), self.origin.elapsed().as_millis() as u64);
             let untried = table.in_service(pool).filter(|replica| !tried.contains(&replica.seed));
             let candidates = untried.filter_map(|replica| {
                 let engine = (replica, replica.address_for(endpoint)?);
-                Some(Candidate { engine, seed: replica.seed, open_requests: replica.open_requests() })
+                Some(Candidate { engine, seed: replica.seed, open_requests: replica.load(now_ms) })
             });
             let choice = rendezvous::choose(affinity, self.spill, candidates)?;
             let (replica, address) = choice.engine;
             last = Some(replica.seed);
-            Some(EngineLease::new(replica.clone(), address, choice.spilled))
+            Some(EngineLease::new(replica, address, choice.spilled))
         }
     }
 }

@@ -10,7 +10,7 @@ use std::{
 };
 
 use futures_util::{FutureExt, future::BoxFuture};
-use reqwest::Client;
+use saltgate_net::tls::Trust;
 use tokio::{
     sync::{Notify, watch},
     task::JoinSet,
@@ -28,6 +28,7 @@ use crate::{
     Config,
     admission::Gate,
     catalog::{Served, Topology},
+    relay::Origin,
 };
 
 /// How stale a report's count of open requests may be.
@@ -38,7 +39,7 @@ type Proof = BoxFuture<'static, Result<Proven, Problem>>;
 pub struct Monitor {
     engines: Arc<Engines>,
     gate: Gate,
-    client: Client,
+    trust: Trust,
     health_interval_ms: u64,
     proof_interval_ms: u64,
     proof_timeout: Duration,
@@ -46,16 +47,16 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    pub fn new(config: &Config, engines: Arc<Engines>, gate: Gate) -> anyhow::Result<Self> {
-        Ok(Self {
+    pub fn new(config: &Config, engines: Arc<Engines>, gate: Gate, trust: Trust) -> Self {
+        Self {
             engines,
             gate,
-            client: probe::client()?,
+            trust,
             health_interval_ms: config.health_interval_ms,
             proof_interval_ms: config.proof_interval_ms,
             proof_timeout: Duration::from_millis(config.proof_timeout_ms),
             news: Notify::new(),
-        })
+        }
     }
 
     /// Returns only if a task has panicked, since its engine would otherwise keep its last verdict for ever.
@@ -89,13 +90,13 @@ impl Monitor {
     }
 
     async fn watch(self: Arc<Self>, replica: Arc<Replica>) {
-        let Some(host) = replica.host.clone() else { return pending().await };
+        let Some(contact) = &replica.contact else { return pending().await };
         let origin = Instant::now();
         let now_ms = || origin.elapsed().as_millis() as u64;
         let check = |wait_ms, current| {
-            let (client, host) = (&self.client, &host);
+            let (trust, engine) = (&self.trust, &contact.origin);
             let wait = sleep(Duration::from_millis(wait_ms));
-            Box::pin(wait.then(move |()| probe::check_health(client, host, current)))
+            Box::pin(wait.then(move |()| probe::check_health(trust, engine, current)))
         };
         let mut standing = Standing::new(self.health_interval_ms, self.proof_interval_ms);
         let mut topology = self.gate.topology();
@@ -105,7 +106,8 @@ impl Monitor {
         loop {
             if standing.proof_due(now_ms()) != proving_at {
                 proving_at = standing.proof_due(now_ms());
-                proof = proving_at.map_or(pending().boxed(), |address| self.prove(&host, address, &models));
+                proof = proving_at
+                    .map_or(pending().boxed(), |address| self.prove(&contact.origin, address, &models));
             }
             let wait_ms = standing.wait_ms(now_ms()).filter(|_| proving_at.is_none());
             tokio::select! {
@@ -115,16 +117,16 @@ impl Monitor {
                     checking = check(self.health_interval_ms, standing.address());
                 }
                 verdict = &mut proof => {
-                    let totals = &replica.totals;
-                    (if verdict.is_ok() { &totals.proofs_passed } else { &totals.proofs_failed }).fetch_add(1, Relaxed);
+                    let post = replica.post();
+                    (if verdict.is_ok() { &post.proofs_passed } else { &post.proofs_failed }).fetch_add(1, Relaxed);
                     standing.proved(verdict, now_ms());
                     (proving_at, proof) = (None, pending().boxed());
                 }
-                () = replica.unreachable.notified() => {
+                () = contact.unreachable.notified() => {
                     standing.lost(Problem::Unreachable(io::ErrorKind::NotConnected));
                     checking = check(0, None);
                 }
-                () = replica.doubted.notified() => standing.doubt(),
+                () = contact.doubted.notified() => standing.doubt(),
                 Ok(()) = topology.changed() => {
                     let earlier = std::mem::replace(&mut models, models_of(&replica, &mut topology));
                     if !earlier.iter().map(subject).eq(models.iter().map(subject)) {
@@ -137,9 +139,8 @@ impl Monitor {
         }
     }
 
-    fn prove(&self, host: &Arc<str>, address: SocketAddr, models: &[Arc<Served>]) -> Proof {
-        let probe =
-            Probe { client: self.client.clone(), host: host.clone(), address, timeout: self.proof_timeout };
+    fn prove(&self, origin: &Origin, address: SocketAddr, models: &[Arc<Served>]) -> Proof {
+        let probe = Probe::new(&self.trust, origin, address, self.proof_timeout);
         proof::prove(probe, models.to_vec()).boxed()
     }
 

@@ -2,33 +2,28 @@
 
 use std::{error::Error, io, net::SocketAddr, sync::Arc, time::Duration};
 
-use http::header::{CONTENT_TYPE, HOST};
+use http::{Method, header::CONTENT_TYPE};
 use reqwest::{Client, RequestBuilder, redirect};
+use rustls::{ClientConfig, RootCertStore};
+use saltgate_net::tls::{self, Trust};
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use super::problem::Problem;
+use crate::{relay::Origin, socket::is_shortage};
 
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(2);
 /// Enough for a list of some thousands of adapters.
 const MAX_REPLY_BYTES: usize = 4 << 20;
 
-/// Goes straight to the address that traffic would go to, and on a new connection each time, since an
-/// engine closes idle ones without warning.
-pub fn client() -> reqwest::Result<Client> {
-    let builder = Client::builder().no_proxy().redirect(redirect::Policy::none()).pool_max_idle_per_host(0);
-    // Engines speak plain HTTP, so a host without root certificates is no obstacle.
-    builder.tls_certs_only([]).build()
-}
-
-/// An address of `host` that answers, and `current` for as long as it does and the name still leads to it.
+/// An address of the engine that answers, and `current` for as long as it does and the name still leads to it.
 pub async fn check_health(
-    client: &Client,
-    host: &str,
+    trust: &Trust,
+    origin: &Origin,
     current: Option<SocketAddr>,
 ) -> Result<SocketAddr, Problem> {
     let mut addresses: Vec<_> =
-        match tokio::time::timeout(HEALTH_TIMEOUT, tokio::net::lookup_host(host)).await {
+        match tokio::time::timeout(HEALTH_TIMEOUT, tokio::net::lookup_host(&origin.host)).await {
             Ok(Ok(addresses)) => addresses.collect(),
             // A failing name server must not take every engine out of service.
             _ => Vec::from_iter(current),
@@ -38,34 +33,49 @@ pub async fn check_health(
     }
     let mut problem = Problem::Unresolved;
     for address in addresses {
-        let request =
-            client.get(format!("http://{address}/health")).header(HOST, host).timeout(HEALTH_TIMEOUT);
-        match request.send().await {
+        let probe = Probe::new(trust, origin, address, HEALTH_TIMEOUT);
+        match probe.request(Method::GET, "/health")?.send().await {
             Ok(reply) if reply.status().is_success() => return Ok(address),
             Ok(reply) => return Err(Problem::Unhealthy(reply.status().as_u16())),
             Err(error) if error.is_timeout() => problem = Problem::Slow,
-            Err(error) => {
-                problem = Problem::Unreachable(io_kind(&error).unwrap_or(io::ErrorKind::InvalidData))
-            }
+            Err(error) => problem = cause(&error).unwrap_or(Problem::Unreachable(io::ErrorKind::InvalidData)),
         }
     }
     Err(problem)
 }
 
 pub struct Probe {
-    pub client: Client,
-    pub host: Arc<str>,
+    tls: Option<Arc<ClientConfig>>,
+    host: String,
     pub address: SocketAddr,
-    pub timeout: Duration,
+    timeout: Duration,
 }
 
 impl Probe {
+    pub fn new(trust: &Trust, origin: &Origin, address: SocketAddr, timeout: Duration) -> Self {
+        let tls = origin.tls_name.as_ref().map(|_| trust.config());
+        Self { tls, host: origin.host.clone(), address, timeout }
+    }
+
+    /// Goes straight to the address that traffic would go to, and on a new connection each time, since an
+    /// engine closes idle ones without warning.
+    fn request(&self, method: Method, path: &str) -> Result<RequestBuilder, Problem> {
+        let (scheme, tls) = match &self.tls {
+            Some(config) => ("https", ClientConfig::clone(config)),
+            None => ("http", tls::client_config(RootCertStore::empty())),
+        };
+        let name = self.host.rsplit_once(':').map_or("", |(name, _)| name);
+        let builder = Client::builder().no_proxy().redirect(redirect::Policy::none()).timeout(self.timeout);
+        let client = builder.tls_backend_preconfigured(tls).resolve(name, self.address).build();
+        Ok(client.map_err(|_| Problem::BadUrl)?.request(method, format!("{scheme}://{}{path}", self.host)))
+    }
+
     pub async fn get<T: DeserializeOwned>(&self, path: &'static str) -> Result<T, Problem> {
-        self.exchange(path, self.client.get(format!("http://{}{path}", self.address))).await
+        self.exchange(path, self.request(Method::GET, path)?).await
     }
 
     pub async fn post<T: DeserializeOwned>(&self, path: &'static str, body: Vec<u8>) -> Result<T, Problem> {
-        let request = (self.client.post(format!("http://{}{path}", self.address)))
+        let request = (self.request(Method::POST, path)?)
             .header(CONTENT_TYPE, "application/json")
             .header("x-request-id", format!("saltgate-proof-{}", Uuid::now_v7()))
             .body(body);
@@ -77,13 +87,11 @@ impl Probe {
         path: &'static str,
         request: RequestBuilder,
     ) -> Result<T, Problem> {
-        let broken = |error: reqwest::Error| match io_kind(&error) {
+        let broken = |error: reqwest::Error| match cause(&error) {
             _ if error.is_timeout() => Problem::Silent(path),
-            Some(kind) => Problem::Unreachable(kind),
-            None => Problem::Garbled(path),
+            cause => cause.unwrap_or(Problem::Garbled(path)),
         };
-        let mut reply =
-            request.header(HOST, &*self.host).timeout(self.timeout).send().await.map_err(broken)?;
+        let mut reply = request.send().await.map_err(broken)?;
         match reply.status().as_u16() {
             200 => {}
             401 | 403 => return Err(Problem::WantsKey),
@@ -101,7 +109,17 @@ impl Probe {
     }
 }
 
-fn io_kind(error: &reqwest::Error) -> Option<io::ErrorKind> {
+/// What went wrong below HTTP.
+fn cause(error: &reqwest::Error) -> Option<Problem> {
     let mut causes = std::iter::successors(error.source(), |&cause| cause.source());
-    causes.find_map(|cause| cause.downcast_ref::<io::Error>()).map(io::Error::kind)
+    let mut error = causes.find_map(|cause| cause.downcast_ref::<io::Error>())?;
+    // `source` skips an error that another merely wraps.
+    while let Some(inner) = error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        error = inner;
+    }
+    Some(match error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>()) {
+        Some(tls) => Problem::Tls(tls.to_string()),
+        None if is_shortage(error) => Problem::Shortage,
+        None => Problem::Unreachable(error.kind()),
+    })
 }

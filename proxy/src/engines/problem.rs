@@ -7,12 +7,16 @@ use saltgate_core::catalog::Endpoint;
 /// None quotes the engine: its error messages may repeat a request, salt included.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Problem {
-    #[error("its URL is not of the form http://host:port")]
+    #[error("its URL is not of the form http[s]://host:port")]
     BadUrl,
     #[error("its host name does not resolve")]
     Unresolved,
     #[error("it cannot be reached ({0}); check that vLLM is running, and its --host and --port")]
     Unreachable(io::ErrorKind),
+    #[error("TLS failed ({0}); check vLLM's --ssl-certfile, the URL's host and proxy.engine_ca_file")]
+    Tls(String),
+    #[error("the proxy is out of open files, and cannot ask it")]
+    Shortage,
     #[error("GET /health got no answer in time")]
     Slow,
     #[error("GET /health answered {0}")]
@@ -58,9 +62,9 @@ pub enum Problem {
 }
 
 impl Problem {
-    /// A loaded engine can cause these, so they do not overturn an earlier proof.
+    /// Load can cause these, so they do not overturn an earlier proof.
     pub fn is_inconclusive(&self) -> bool {
-        matches!(self, Self::Busy | Self::NoHit(_))
+        matches!(self, Self::Busy | Self::NoHit(_) | Self::Shortage)
     }
 }
 

@@ -9,13 +9,14 @@ use std::{
 };
 
 use arc_swap::ArcSwap;
-use crossbeam::utils::CachePadded;
 use saltgate_core::{catalog::Endpoint, ids::PoolId, sync::EngineReport};
 use tokio::sync::Notify;
-use url::Url;
 
 use super::{problem::Problem, rendezvous, standing::Proven};
-use crate::relay::{Failure, Lease};
+use crate::{
+    relay::{Failure, Lease, Origin},
+    stripes::Striped,
+};
 
 /// One error may be the request's own doing. This many in a row call for a proof.
 const SUSPECT_STREAK: u64 = 5;
@@ -23,22 +24,31 @@ const SUSPECT_STREAK: u64 = 5;
 pub struct Replica {
     pub pool: PoolId,
     pub url: String,
-    /// `host:port`; None if the URL is not an engine's.
-    pub(super) host: Option<Arc<str>>,
     pub(super) seed: u64,
     verdict: ArcSwap<Result<Proven, Problem>>,
-    /// Routing needs a count over all workers, so this is the one cache line that they all write.
-    pub totals: CachePadded<Totals>,
-    /// A request could not connect.
-    pub(super) unreachable: Notify,
-    /// A request timed out, or several failed.
-    pub(super) doubted: Notify,
+    /// None if the URL is not an engine's.
+    pub(super) contact: Option<Arc<Contact>>,
+    posts: Striped<Arc<Post>>,
 }
 
-#[derive(Default)]
-pub struct Totals {
-    open: AtomicU64,
+/// What every worker reads, and writes only when a request fails.
+pub struct Contact {
+    pub origin: Origin,
     failure_streak: AtomicU64,
+    /// A request could not connect.
+    pub unreachable: Notify,
+    /// A request timed out, or several failed.
+    pub doubted: Notify,
+}
+
+/// One worker's counts. The alignment gives the count of its `Arc` a cache line of its own.
+#[derive(Default)]
+#[repr(align(128))]
+pub struct Post {
+    contact: Option<Arc<Contact>>,
+    open: AtomicU64,
+    /// What the other workers had open, in which millisecond.
+    elsewhere: [AtomicU64; 2],
     pub requests: AtomicU64,
     pub spills: AtomicU64,
     pub failures: AtomicU64,
@@ -48,18 +58,45 @@ pub struct Totals {
 
 impl Replica {
     pub(super) fn new(pool: PoolId, url: String) -> Self {
-        let host = host_of(&url);
-        let problem = if host.is_some() { Problem::Unproven } else { Problem::BadUrl };
+        let contact = Origin::of(&url).map(|origin| {
+            let (failure_streak, unreachable, doubted) = Default::default();
+            Arc::new(Contact { origin, failure_streak, unreachable, doubted })
+        });
+        let problem = if contact.is_some() { Problem::Unproven } else { Problem::BadUrl };
         Self {
             pool,
-            host,
             seed: rendezvous::seed(&url),
             url,
             verdict: ArcSwap::from_pointee(Err(problem)),
-            totals: CachePadded::default(),
-            unreachable: Notify::new(),
-            doubted: Notify::new(),
+            posts: Striped::new(|| Arc::new(Post { contact: contact.clone(), ..Post::default() })),
+            contact,
         }
+    }
+
+    /// This thread's.
+    pub(super) fn post(&self) -> &Arc<Post> {
+        self.posts.own()
+    }
+
+    /// Over all workers.
+    pub fn total(&self, count: impl Fn(&Post) -> &AtomicU64) -> u64 {
+        self.posts.all().iter().map(|post| count(post).load(Relaxed)).sum()
+    }
+
+    /// The open requests, for routing. Other workers' cache lines are read at most once a millisecond.
+    pub(super) fn load(&self, now_ms: u64) -> u64 {
+        let Post { open, elsewhere: [elsewhere, read_ms], .. } = &**self.post();
+        let own = open.load(Relaxed);
+        if read_ms.load(Relaxed) != now_ms {
+            elsewhere.store(self.open_requests().saturating_sub(own), Relaxed);
+            read_ms.store(now_ms, Relaxed);
+        }
+        own + elsewhere.load(Relaxed)
+    }
+
+    /// Whether the first proof has yet to end.
+    pub fn is_unproven(&self) -> bool {
+        **self.verdict.load() == Err(Problem::Unproven)
     }
 
     pub fn is_ready(&self) -> bool {
@@ -67,7 +104,7 @@ impl Replica {
     }
 
     pub fn open_requests(&self) -> u64 {
-        self.totals.open.load(Relaxed)
+        self.total(|post| &post.open)
     }
 
     /// None unless the engine is proven on this endpoint.
@@ -94,26 +131,26 @@ impl Replica {
     }
 }
 
-fn host_of(url: &str) -> Option<Arc<str>> {
-    let url = Url::parse(url).ok().filter(|url| url.scheme() == "http" && url.path() == "/")?;
-    Some(format!("{}:{}", url.host_str()?, url.port_or_known_default()?).into())
-}
-
 /// One request's place on an engine, which counts towards its load until dropped.
 pub struct EngineLease {
-    replica: Arc<Replica>,
+    post: Arc<Post>,
     address: SocketAddr,
     has_failed: bool,
 }
 
 impl EngineLease {
-    pub(super) fn new(replica: Arc<Replica>, address: SocketAddr, spilled: bool) -> Self {
-        replica.totals.open.fetch_add(1, Relaxed);
-        replica.totals.requests.fetch_add(1, Relaxed);
+    pub(super) fn new(replica: &Replica, address: SocketAddr, spilled: bool) -> Self {
+        let post = replica.post().clone();
+        post.open.fetch_add(1, Relaxed);
+        post.requests.fetch_add(1, Relaxed);
         if spilled {
-            replica.totals.spills.fetch_add(1, Relaxed);
+            post.spills.fetch_add(1, Relaxed);
         }
-        Self { replica, address, has_failed: false }
+        Self { post, address, has_failed: false }
+    }
+
+    fn contact(&self) -> &Contact {
+        self.post.contact.as_ref().expect("an engine with no origin is never proven")
     }
 }
 
@@ -122,19 +159,20 @@ impl Lease for EngineLease {
         self.address
     }
 
-    fn host(&self) -> &str {
-        self.replica.host.as_deref().unwrap_or_default()
+    fn origin(&self) -> &Origin {
+        &self.contact().origin
     }
 
     /// A tenant's request can make an engine fail or stall, so neither is enough to eject it.
     fn failed(&mut self, failure: Failure) {
-        self.replica.totals.failures.fetch_add(1, Relaxed);
+        self.post.failures.fetch_add(1, Relaxed);
         self.has_failed = true;
-        let streak = self.replica.totals.failure_streak.fetch_add(1, Relaxed) + 1;
+        let contact = self.contact();
+        let streak = contact.failure_streak.fetch_add(1, Relaxed) + 1;
         match failure {
-            Failure::Unreachable => self.replica.unreachable.notify_one(),
-            Failure::TimedOut => self.replica.doubted.notify_one(),
-            _ if streak >= SUSPECT_STREAK => self.replica.doubted.notify_one(),
+            Failure::Unreachable => contact.unreachable.notify_one(),
+            Failure::TimedOut => contact.doubted.notify_one(),
+            _ if streak >= SUSPECT_STREAK => contact.doubted.notify_one(),
             Failure::Broken | Failure::Status(_) => {}
         }
     }
@@ -142,9 +180,10 @@ impl Lease for EngineLease {
 
 impl Drop for EngineLease {
     fn drop(&mut self) {
-        self.replica.totals.open.fetch_sub(1, Relaxed);
-        if !self.has_failed {
-            self.replica.totals.failure_streak.store(0, Relaxed);
+        self.post.open.fetch_sub(1, Relaxed);
+        let streak = &self.contact().failure_streak;
+        if !self.has_failed && streak.load(Relaxed) != 0 {
+            streak.store(0, Relaxed);
         }
     }
 }

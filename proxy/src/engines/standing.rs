@@ -68,6 +68,7 @@ impl Standing {
             Ok(address) if self.address == Some(address) => {}
             Ok(address) => self.start_over(Some(address), Problem::Unproven),
             Err(Problem::Slow) if self.address.is_some() && self.slow_checks < MAX_SLOW_CHECKS => {}
+            Err(Problem::Shortage) if self.address.is_some() => {}
             Err(problem) => self.lost(problem),
         }
     }

@@ -85,5 +85,5 @@ impl Asks {
 
 fn open(books: &mut Books, flight: Arc<Flight>) -> Answer {
     books.holding(&flight.applicant.wallet).opened(flight.clone());
-    Answer::Admitted(Ticket::new(books.desk.clone(), flight, None))
+    Answer::Admitted(Ticket::new(&books.desk, flight, None))
 }

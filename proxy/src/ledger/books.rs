@@ -18,7 +18,7 @@ use saltgate_core::{
 
 use super::{
     carried::Unsettled,
-    desk::{Desk, Event, Waiting},
+    desk::{Desk, Event, LANES, Waiting},
     holding::{Closed, CountJob, Holding},
     rations::Rations,
     wallet::Wallet,
@@ -79,9 +79,13 @@ impl Books {
     }
 
     pub fn read_events(&mut self) {
+        (0..LANES).for_each(|lane| self.read_lane(lane));
+    }
+
+    fn read_lane(&mut self, lane: usize) {
         // Only those already there, so that busy workers cannot keep the ledger here.
-        for _ in 0..self.desk.events.len() {
-            match self.desk.events.pop() {
+        for _ in 0..self.desk.lanes[lane].0.len() {
+            match self.desk.lanes[lane].0.pop() {
                 Some(Event::Opened(flight)) => self.holding(&flight.applicant.wallet).opened(flight.clone()),
                 Some(Event::Ended(flight, ending)) => {
                     let (account, id) = (&flight.applicant.wallet.account, flight.applicant.request_id);

@@ -23,6 +23,7 @@ use super::{
 
 /// The most requests that wait for a verdict at once. Each keeps its body in memory.
 const MAX_WAITING: usize = 16_384;
+pub(super) const LANES: usize = 32;
 
 /// A prompt whose exact size has not been worked out.
 pub trait Prompt: Send + Sync {
@@ -67,10 +68,16 @@ pub(super) enum Event {
     Asked(Waiting),
 }
 
+/// Bounded by the grants, which every admission spends, and by `MAX_WAITING`. The alignment gives the count
+/// of its `Arc` a cache line of its own.
+#[derive(Default)]
+#[repr(align(128))]
+pub(super) struct Lane(pub SegQueue<Event>);
+
 #[derive(Default)]
 pub struct Desk {
-    /// Bounded by the grants, which every admission spends, and by `MAX_WAITING`.
-    pub(super) events: SegQueue<Event>,
+    /// An account's events keep their order in one lane. Workers that serve different accounts rarely meet.
+    pub(super) lanes: [Arc<Lane>; LANES],
     pub(super) clock: Clock,
     waiting: AtomicUsize,
     asked: Notify,
@@ -84,7 +91,7 @@ impl Desk {
     /// The fast path: admits on this proxy's grants, or hands the applicant back.
     /// `estimated` is the prompt, where `needs` holds only an upper bound on its size.
     pub fn spend(
-        self: &Arc<Self>,
+        &self,
         applicant: Box<Applicant>,
         estimated: Option<Arc<dyn Prompt>>,
         now_ms: u64,
@@ -95,8 +102,12 @@ impl Desk {
             return Err(applicant);
         }
         let flight = Flight::new(applicant, Source::Grants, max_tokens, now, now_ms, estimated.as_ref());
-        self.events.push(Event::Opened(flight.clone()));
-        Ok(Ticket::new(self.clone(), flight, estimated))
+        self.lane(&flight.applicant).0.push(Event::Opened(flight.clone()));
+        Ok(Ticket::new(self, flight, estimated))
+    }
+
+    pub(super) fn lane(&self, applicant: &Applicant) -> &Arc<Lane> {
+        &self.lanes[applicant.wallet.lane]
     }
 
     /// The slow path, for an exactly counted request that the grants did not cover.
@@ -106,7 +117,7 @@ impl Desk {
         if self.waiting.fetch_add(1, Ordering::Relaxed) >= MAX_WAITING {
             self.answer(waiting.reply, Answer::Unconfirmed);
         } else {
-            self.events.push(Event::Asked(waiting));
+            self.lane(&waiting.applicant).0.push(Event::Asked(waiting));
             self.asked.notify_one();
         }
         answer

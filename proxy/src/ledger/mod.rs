@@ -99,6 +99,7 @@ pub struct Ledger<S> {
     has_overdue: bool,
     checkpoint_at_ms: u64,
     stopping: bool,
+    said_goodbye: bool,
 }
 
 impl<S: Spool> Ledger<S> {
@@ -138,6 +139,7 @@ impl<S: Spool> Ledger<S> {
             has_overdue: false,
             checkpoint_at_ms: 0,
             stopping: false,
+            said_goodbye: false,
         }
     }
 
@@ -310,6 +312,10 @@ impl<S: Spool> Ledger<S> {
         self.stopping && self.uplink.is_none() && !self.books.has_open()
     }
 
+    pub fn has_said_goodbye(&self) -> bool {
+        self.said_goodbye
+    }
+
     /// Does all that is due. Returns the actions, and the latest time at which to step again.
     pub fn step(&mut self, now_ms: u64) -> (Vec<Action>, u64) {
         self.check_lease(now_ms);
@@ -402,6 +408,7 @@ impl<S: Spool> Ledger<S> {
             self.contact_at = None;
             self.checkpoint(now_ms);
             self.send(Up::Goodbye);
+            self.said_goodbye = true;
             self.end_session();
         }
     }

@@ -11,7 +11,7 @@ use saltgate_core::{
     usage::{Outcome, Progress},
 };
 
-use super::desk::{Applicant, Desk, Event, Prompt};
+use super::desk::{Applicant, Desk, Event, Lane, Prompt};
 
 const PROMPT_COMPLETE: u64 = 1 << 32;
 const UNKNOWN: u32 = u32::MAX;
@@ -82,7 +82,7 @@ pub(super) struct Ending {
 
 /// Holds a request's grants until it is dropped. Without an outcome, nothing is billed or recorded.
 pub struct Ticket {
-    desk: Arc<Desk>,
+    lane: Arc<Lane>,
     flight: Arc<Flight>,
     prompt: Option<Arc<dyn Prompt>>,
     outcome: Option<Outcome>,
@@ -91,8 +91,15 @@ pub struct Ticket {
 }
 
 impl Ticket {
-    pub(super) fn new(desk: Arc<Desk>, flight: Arc<Flight>, prompt: Option<Arc<dyn Prompt>>) -> Self {
-        Self { desk, flight, prompt, outcome: None, ttft_ms: None, duration_ms: 0 }
+    pub(super) fn new(desk: &Desk, flight: Arc<Flight>, prompt: Option<Arc<dyn Prompt>>) -> Self {
+        Self {
+            lane: desk.lane(&flight.applicant).clone(),
+            flight,
+            prompt,
+            outcome: None,
+            ttft_ms: None,
+            duration_ms: 0,
+        }
     }
 
     pub fn request_id(&self) -> RequestId {
@@ -144,7 +151,7 @@ impl Drop for Ticket {
     fn drop(&mut self) {
         let Self { outcome, ttft_ms, duration_ms, .. } = *self;
         let ending = Ending { outcome, ttft_ms, duration_ms, _prompt: self.prompt.take() };
-        self.desk.events.push(Event::Ended(self.flight.clone(), ending));
+        self.lane.0.push(Event::Ended(self.flight.clone(), ending));
         if !self.is_degraded() {
             self.flight.applicant.wallet.counters.release_slot();
         }

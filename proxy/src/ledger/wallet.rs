@@ -1,8 +1,12 @@
 //! What workers may read and spend of one account.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::{
+    hash::BuildHasher,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use arc_swap::ArcSwapOption;
+use foldhash::fast::FixedState;
 use saltgate_core::{
     admit::{Denial, Needs, Room, decide},
     catalog::{Account, Limits},
@@ -10,11 +14,15 @@ use saltgate_core::{
     time::{Minute, UnixMs},
 };
 
-use super::counters::{Counters, Windowed};
+use super::{
+    counters::{Counters, Windowed},
+    desk::LANES,
+};
 
 /// A proxy has one for each account, for as long as the account exists.
 pub struct Wallet {
     pub(super) account: Account,
+    pub(super) lane: usize,
     pub(super) counters: Counters,
     pub(super) refusal: ArcSwapOption<CachedRefusal>,
     pub(super) ungranted_requests: Windowed,
@@ -25,6 +33,7 @@ pub struct Wallet {
 impl Wallet {
     pub fn new(account: Account) -> Self {
         Self {
+            lane: FixedState::default().hash_one(&account) as usize % LANES,
             account,
             counters: Counters::default(),
             refusal: ArcSwapOption::empty(),

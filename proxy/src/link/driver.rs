@@ -56,7 +56,8 @@ impl Driver {
         Self { ledger, shared, events, updates, connection: None, stop_at_ms: None, stepped_ms: 0 }
     }
 
-    pub async fn run(mut self, mut inbox: mpsc::Receiver<Event>) {
+    /// Returns whether control has had all of the proxy's usage, and its goodbye.
+    pub async fn run(mut self, mut inbox: mpsc::Receiver<Event>) -> bool {
         let (desk, mut engines) = (self.ledger.desk().clone(), self.shared.engines.subscribe());
         let mut events = Vec::new();
         loop {
@@ -76,9 +77,8 @@ impl Driver {
             events.drain(..).for_each(|event| self.handle(event));
         }
         drop(inbox);
-        if let Some(connection) = self.connection {
-            drop(timeout(FAREWELL, connection.finish()).await);
-        }
+        let Some(connection) = self.connection else { return false };
+        timeout(FAREWELL, connection.finish()).await.is_ok() && self.ledger.has_said_goodbye()
     }
 
     fn handle(&mut self, event: Event) {

@@ -1,8 +1,9 @@
 //! The proxy's tie to control: the threads that run the ledger and keep the catalog, off the workers' path.
 
+mod address;
 mod connection;
 mod driver;
-mod state;
+mod seat;
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
@@ -20,28 +21,34 @@ use saltgate_core::{
     salt::MasterSecret,
     sync::{Hello, MAX_DEGRADED_MS, VERSION},
 };
-use secrecy::{ExposeSecret, SecretString};
+use saltgate_net::{secrets::Secrets, tls::Trust};
 use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-use self::driver::{Driver, Event};
+pub use self::{address::Address, seat::Seat};
+use self::{
+    connection::Suitor,
+    driver::{Driver, Event},
+};
 use crate::{
     admission::{Gate, Shared},
     catalog::{Keeper, SavedCatalog},
-    ledger::{CatalogUpdate, Ledger},
+    ledger::{CatalogUpdate, Ledger, Mode},
     spool::FileSpool,
 };
 
 const INBOX_EVENTS: usize = 1024;
+const SEAT_POLL: Duration = Duration::from_millis(500);
 
+#[derive(Clone)]
 pub struct Settings {
     /// How operators know this proxy: the address that it serves on.
     pub name: String,
-    /// The sync address of every control daemon, as `host:port`.
-    pub control: Vec<String>,
-    pub credential: SecretString,
-    pub master: MasterSecret,
-    pub state_dir: PathBuf,
+    pub control: Vec<Address>,
+    pub trust: Trust,
+    pub credential: Secrets,
+    pub master: Arc<MasterSecret>,
     pub spool_limit_bytes: u64,
     pub degraded_limit: Duration,
 }
@@ -52,18 +59,16 @@ pub struct Link {
 }
 
 /// Returns without waiting for control. Call it before any thread is pinned, since new threads inherit that.
-pub fn start(settings: Settings) -> anyhow::Result<(Gate, Link)> {
-    let Settings { name, control, credential, master, state_dir, spool_limit_bytes, degraded_limit } =
-        settings;
+pub fn start(settings: &Settings, seat: Seat) -> anyhow::Result<(Gate, Link)> {
+    let Settings { name, control, trust, credential, master, spool_limit_bytes, degraded_limit } =
+        settings.clone();
     ensure!(!control.is_empty(), "a proxy needs at least one address of control");
-    let unusable = || format!("cannot use the state directory {}", state_dir.display());
-    let (proxy, lock) = state::claim(&state_dir).with_context(unusable)?;
-    let spool = FileSpool::open(&state_dir.join("spool"), spool_limit_bytes).with_context(unusable)?;
-    let run = RunId(Uuid::now_v7());
-    let (credential, master_fingerprint) = (credential.expose_secret().into(), master.fingerprint());
-    let hello = Hello { version: VERSION, credential, master_fingerprint, proxy, run, name };
+    let spool = FileSpool::open(&seat.dir.join("spool"), spool_limit_bytes)
+        .with_context(|| format!("cannot use the state directory {}", seat.dir.display()))?;
+    let (proxy, run, master_fingerprint) = (seat.proxy, RunId(Uuid::now_v7()), master.fingerprint());
+    let hello = Hello { version: VERSION, credential: String::new(), master_fingerprint, proxy, run, name };
 
-    let (mut keeper, saved) = (Keeper::new(master), SavedCatalog::new(&state_dir));
+    let (mut keeper, saved) = (Keeper::new(master), SavedCatalog::new(&seat.dir));
     let items = saved.read();
     keeper.apply(items.as_deref().unwrap_or_default());
     let degraded_limit_ms = degraded_limit.as_millis().min(MAX_DEGRADED_MS.into()) as u64;
@@ -76,12 +81,14 @@ pub fn start(settings: Settings) -> anyhow::Result<(Gate, Link)> {
     spawn_vital("catalog", move || keep_catalog(keeper, saved, &to_apply, &applied))?;
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.spawn(connection::keep_connected(control, hello, events.clone()));
+    runtime.spawn(Suitor { hello, credential, trust, events: events.clone() }.keep_connected(control));
     let driver = Driver::new(ledger, shared.clone(), events.clone(), updates);
     let thread = spawn_vital("ledger", move || {
-        runtime.block_on(driver.run(inbox));
+        let is_settled = runtime.block_on(driver.run(inbox));
         runtime.shutdown_background();
-        drop(lock);
+        if is_settled {
+            seat.leave_settled();
+        }
     })?;
     Ok((Gate::new(shared), Link { events, thread }))
 }
@@ -93,6 +100,44 @@ impl Link {
         drop(self.events.blocking_send(Event::Stop));
         drop(self.thread.join());
     }
+}
+
+/// A proxy that was replaced, and then died or could not reach control, has left usage in a seat that no
+/// restart takes. This thread sits in each such seat, serving nothing, until its spool has settled.
+pub fn settle_abandoned_seats(
+    settings: Settings,
+    state_dir: PathBuf,
+    own: Gate,
+    replaced: CancellationToken,
+) -> std::io::Result<()> {
+    let is_connected = |gate: &Gate| gate.status().mode == Mode::Connected;
+    let settle = move |stop: &CancellationToken| {
+        let Some(seat) = is_connected(&own).then(|| Seat::abandoned(&state_dir)).transpose()?.flatten()
+        else {
+            return anyhow::Ok(());
+        };
+        tracing::info!(seat = seat.number, "settling what an earlier proxy left behind");
+        let (gate, link) = start(&settings, seat)?;
+        // Control grants nothing to a proxy before its spool has settled.
+        while !is_connected(&gate) && !stop.is_cancelled() {
+            thread::sleep(SEAT_POLL);
+        }
+        link.stop();
+        Ok(())
+    };
+    let watch = move || {
+        let mut last_problem = None;
+        while !replaced.is_cancelled() {
+            let problem = settle(&replaced).err().map(|error| format!("{error:#}"));
+            if let Some(problem) = problem.as_ref().filter(|&problem| last_problem.as_ref() != Some(problem))
+            {
+                tracing::error!("cannot settle what an earlier proxy left behind: {problem}");
+            }
+            last_problem = problem;
+            thread::sleep(SEAT_POLL);
+        }
+    };
+    thread::Builder::new().name("seats".into()).spawn(watch).map(drop)
 }
 
 /// Workers would go on serving unmetered, or on a stale catalog, if such a thread died alone.

@@ -22,6 +22,7 @@ pub struct Counters {
     pub(super) open_connections: AtomicU64,
     pub(super) open_requests: AtomicU64,
     pub(super) arriving_requests: AtomicU64,
+    pub(super) counted_prompts: AtomicU64,
     pub(super) panics: AtomicU64,
     /// Indexed by the two enums' discriminants.
     pub(super) requests: [[AtomicU64; Outcome::ALL.len()]; Endpoint::ALL.len()],
@@ -36,7 +37,7 @@ pub struct Counters {
 pub struct Open<'a>(&'a AtomicU64);
 
 impl<'a> Open<'a> {
-    fn new(gauge: &'a AtomicU64) -> Self {
+    pub fn new(gauge: &'a AtomicU64) -> Self {
         gauge.fetch_add(1, Relaxed);
         Self(gauge)
     }
@@ -67,6 +68,10 @@ impl Counters {
         self.open_connections.load(Relaxed)
     }
 
+    pub fn open_requests(&self) -> u64 {
+        self.open_requests.load(Relaxed)
+    }
+
     pub fn arriving_requests(&self) -> u64 {
         self.arriving_requests.load(Relaxed)
     }
@@ -80,6 +85,10 @@ impl Counters {
 
     pub fn refused(&self, refusal: &Refusal) {
         *self.refusals.lock().entry(refusal.code()).or_default() += 1;
+    }
+
+    pub fn counted_prompt(&self) {
+        self.counted_prompts.fetch_add(1, Relaxed);
     }
 
     pub fn panicked(&self) {

@@ -102,6 +102,10 @@ impl Families {
         out.one(Gauge, "open_requests", "Inference requests open.", self.sum(|c| &c.open_requests))?;
         let arriving = self.sum(|c| &c.arriving_requests);
         out.one(Gauge, "arriving_requests", "Open requests that are not yet admitted.", arriving)?;
+        let counted = self.sum(|c| &c.counted_prompts);
+        out.one(Counter, "counted_prompts", "Admissions that took the tokenizer.", counted)?;
+        let body_bytes = self.services.uploads.held_bytes() as u64;
+        out.one(Gauge, "body_bytes", "What bodies hold of body_memory_bytes.", body_bytes)?;
         out.one(Counter, "panics", "Requests ended by a fault in the proxy.", self.sum(|c| &c.panics))?;
 
         let ends =
@@ -145,6 +149,8 @@ impl Families {
         };
         out.each((Counter, "streams", "Streams relayed."), ["driver"], by_driver(relay::Counters::streams))?;
         out.each((Counter, "frames", "Events relayed."), ["driver"], by_driver(relay::Counters::frames))?;
+        let shortages = self.workers.iter().map(|worker| worker.relay.buffer_shortages()).sum();
+        out.one(Counter, "pump_buffer_shortages", "Reads that waited for a buffer of the pump.", shortages)?;
         let retries = self.workers.iter().map(|worker| worker.relay.retries()).sum();
         out.one(Counter, "engine_retries", "Further attempts at an engine.", retries)
     }
@@ -179,19 +185,20 @@ impl Families {
         })?;
         each(Gauge, "engine_draining", "1 while the engine gets no new request.", |m| m.draining.into())?;
         each(Gauge, "engine_open_requests", "This proxy's requests there.", |m| m.replica.open_requests())?;
-        each(Counter, "engine_requests", "Requests sent there.", |m| {
-            m.replica.totals.requests.load(Relaxed)
-        })?;
+        each(Counter, "engine_requests", "Requests sent there.", |m| m.replica.total(|post| &post.requests))?;
         each(Counter, "engine_spills", "Requests sent there for load.", |m| {
-            m.replica.totals.spills.load(Relaxed)
+            m.replica.total(|post| &post.spills)
         })?;
         each(Counter, "engine_failures", "Requests that it failed.", |m| {
-            m.replica.totals.failures.load(Relaxed)
+            m.replica.total(|post| &post.failures)
         })?;
 
         let proofs = table.members().flat_map(|Member { replica, .. }| {
-            [("passed", &replica.totals.proofs_passed), ("failed", &replica.totals.proofs_failed)]
-                .map(|(result, count)| ([replica.pool.as_str(), &replica.url, result], count.load(Relaxed)))
+            [
+                ("passed", replica.total(|post| &post.proofs_passed)),
+                ("failed", replica.total(|post| &post.proofs_failed)),
+            ]
+            .map(|(result, count)| ([replica.pool.as_str(), &replica.url, result], count))
         });
         out.each((Counter, "engine_proofs", "Isolation proofs."), ["pool", "engine", "result"], proofs)
     }

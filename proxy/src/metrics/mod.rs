@@ -9,8 +9,9 @@ use axum::{Router, http::StatusCode, routing::get};
 use http::header::CONTENT_TYPE;
 use prometheus_client::{encoding::text::encode, registry::Registry};
 use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
 
-pub use self::counters::Counters;
+pub use self::counters::{Counters, Open};
 use self::families::Families;
 use crate::{
     relay::{self, Driver},
@@ -34,7 +35,13 @@ impl WorkerView {
     }
 }
 
-pub async fn serve(listener: TcpListener, services: Arc<Services>, workers: Vec<WorkerView>) {
+/// Ends once the proxy is `replaced`, so that scrapes and probes reach its successor.
+pub async fn serve(
+    listener: TcpListener,
+    services: Arc<Services>,
+    workers: Vec<WorkerView>,
+    replaced: CancellationToken,
+) {
     let mut registry = Registry::with_prefix("saltgate_proxy");
     registry.register_collector(Box::new(Families { services: services.clone(), workers }));
     let registry = Arc::new(registry);
@@ -51,7 +58,8 @@ pub async fn serve(listener: TcpListener, services: Arc<Services>, workers: Vec<
         .route("/metrics", get(metrics))
         .route("/ready", get(ready))
         .route("/health", get(([(CONTENT_TYPE, JSON)], HEALTH)));
-    if let Err(error) = axum::serve(listener, router).await {
+    if let Err(error) = axum::serve(listener, router).with_graceful_shutdown(replaced.cancelled_owned()).await
+    {
         tracing::error!(%error, "the metrics listener failed");
     }
 }

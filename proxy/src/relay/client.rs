@@ -7,17 +7,12 @@ use std::{io, time::Duration};
 
 use bytes::{Buf, Bytes, BytesMut};
 use http::{HeaderValue, StatusCode, Version};
-use pingora_core::{
-    apps::{HttpPersistentSettings, ReusedHttpStream},
-    protocols::{
-        Stream,
-        http::{ServerSession, date::get_cached_date},
-    },
-};
+use pingora_core::protocols::http::{ServerSession, date::get_cached_date};
 use pingora_http::ResponseHeader;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
 
 use super::frames::Framing;
+use crate::socket::Socket;
 
 /// How much a client may send ahead of a reply's end and still keep its connection.
 const MAX_EARLY_BYTES: usize = 64 << 10;
@@ -26,6 +21,13 @@ const RESET_DELAY: Duration = Duration::from_millis(200);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub type Headers = Vec<(&'static str, HeaderValue)>;
+
+/// An HTTP/1 connection that can carry another request.
+pub struct Reuse {
+    pub socket: Box<Socket>,
+    /// The start of that request.
+    pub early: BytesMut,
+}
 
 pub struct Client {
     connection: Connection,
@@ -41,39 +43,51 @@ enum Connection {
 
 struct Http1 {
     /// Absent while the pump has it.
-    stream: Option<Stream>,
+    socket: Option<Box<Socket>>,
     framing: Framing,
-    /// None when the connection ends with this reply.
-    reuse: Option<HttpPersistentSettings>,
+    /// False when the connection ends with this reply.
+    keep_alive: bool,
     /// The start of the client's next request.
     early: BytesMut,
     /// Goes out with the next send.
     head: Vec<u8>,
 }
 
+impl Connection {
+    /// `early` is None unless the connection is kept alive.
+    fn http1(socket: Box<Socket>, framing: Framing, early: Option<BytesMut>) -> Self {
+        let (keep_alive, early) = (early.is_some(), early.unwrap_or_default());
+        Self::Http1(Http1 { socket: Some(socket), framing, keep_alive, early, head: Vec::new() })
+    }
+}
+
 impl Client {
-    /// The request's body has been read.
+    /// The request's body has been read, unless the connection ends with this reply.
     pub async fn new(session: ServerSession, headers: Headers) -> Self {
         let framing =
             if session.req_header().version == Version::HTTP_11 { Framing::Chunked } else { Framing::Bare };
-        let settings = HttpPersistentSettings::for_session(&session);
-        let http1 = |(stream, early): (Stream, Option<BytesMut>), reuse| {
-            let early = early.unwrap_or_default();
-            Connection::Http1(Http1 { stream: Some(stream), framing, reuse, early, head: Vec::new() })
-        };
         let connection = match session {
             ServerSession::H1(mut session) if session.will_keepalive() && framing == Framing::Chunked => {
                 // Only in this way does Pingora give up the bytes that it read beyond the request.
                 session.set_pipelining_enabled(true);
-                match session.reuse().await {
-                    Ok(Some(reusable)) => http1(reusable.into_parts(), Some(settings)),
-                    _ => Connection::Lost,
+                match session.reuse().await.ok().flatten().map(|reusable| reusable.into_parts()) {
+                    Some((stream, early)) => {
+                        Connection::http1(Socket::reclaim(stream), framing, Some(early.unwrap_or_default()))
+                    }
+                    None => Connection::Lost,
                 }
             }
-            ServerSession::H1(session) => http1((session.into_inner(), None), None),
+            ServerSession::H1(session) => {
+                Connection::http1(Socket::reclaim(session.into_inner()), framing, None)
+            }
             session => Connection::Http2(Box::new(session)),
         };
         Self { connection, headers, status: None }
+    }
+
+    /// For one last reply over HTTP/1.
+    pub fn closing(socket: Box<Socket>, headers: Headers) -> Self {
+        Self { connection: Connection::http1(socket, Framing::Bare, None), headers, status: None }
     }
 
     pub fn framing(&self) -> Framing {
@@ -90,14 +104,13 @@ impl Client {
 
     /// Whether the socket carries the reply's own bytes, so that the pump can write them.
     pub fn is_plain(&self) -> bool {
-        matches!(&self.connection, Connection::Http1(Http1 { stream: Some(stream), .. })
-            if stream.get_ssl_digest().is_none())
+        matches!(&self.connection, Connection::Http1(Http1 { socket: Some(socket), .. }) if socket.is_plain())
     }
 
-    /// The place of an HTTP/1 client's stream, for the pump to borrow it from.
-    pub fn stream(&mut self) -> Option<&mut Option<Stream>> {
+    /// The place of an HTTP/1 client's socket, for the pump to borrow it from.
+    pub fn socket(&mut self) -> Option<&mut Option<Box<Socket>>> {
         match &mut self.connection {
-            Connection::Http1(http1) => Some(&mut http1.stream),
+            Connection::Http1(http1) => Some(&mut http1.socket),
             _ => None,
         }
     }
@@ -105,7 +118,7 @@ impl Client {
     /// Makes this reply the connection's last.
     pub fn close_afterwards(&mut self) {
         if let Connection::Http1(http1) = &mut self.connection {
-            http1.reuse = None;
+            http1.keep_alive = false;
         }
     }
 
@@ -134,11 +147,11 @@ impl Client {
         self.begin(status);
     }
 
-    fn begin(&mut self, status: u16) {
+    pub fn begin(&mut self, status: u16) {
         self.status = Some(status);
         let headers = std::mem::take(&mut self.headers);
         match &mut self.connection {
-            Connection::Http1(http1) => http1.head = http1_head(status, http1.reuse.is_some(), &headers),
+            Connection::Http1(http1) => http1.head = http1_head(status, http1.keep_alive, &headers),
             Connection::Http2(session) => {
                 if begin_http2(session, status, headers).is_err() {
                     self.connection = Connection::Lost;
@@ -151,11 +164,13 @@ impl Client {
     /// Leaves `bytes` empty. If this is cancelled or fails, the client is good only for dropping.
     pub async fn send(&mut self, bytes: &mut Vec<u8>) -> io::Result<()> {
         match &mut self.connection {
-            Connection::Http1(Http1 { stream: Some(stream), head, .. }) => {
-                let head = std::mem::take(head);
-                stream.write_all_buf(&mut Buf::chain(&head[..], &bytes[..])).await?;
+            Connection::Http1(Http1 { socket: Some(socket), head, .. }) => {
+                match std::mem::take(head) {
+                    head if head.is_empty() => socket.write_all(bytes).await?,
+                    head => socket.write_all_buf(&mut Buf::chain(&head[..], &bytes[..])).await?,
+                }
                 bytes.clear();
-                stream.flush().await
+                socket.flush().await
             }
             Connection::Http2(session) => {
                 let bytes = Bytes::from(std::mem::take(bytes));
@@ -168,14 +183,14 @@ impl Client {
     /// Returns when the client has closed its connection or reset its stream. Safe to cancel.
     pub async fn gone(&mut self) {
         match &mut self.connection {
-            Connection::Http1(Http1 { stream: Some(stream), reuse, early, .. }) => {
-                let mut bytes = [0; 128];
-                while let Ok(len @ 1..) = stream.read(&mut bytes).await {
-                    reuse.take_if(|_| early.len() + len > MAX_EARLY_BYTES);
-                    if reuse.is_some() {
-                        early.extend_from_slice(&bytes[..len]);
+            Connection::Http1(Http1 { socket: Some(socket), keep_alive, early, .. }) => {
+                let mut keep = |bytes: &mut [u8]| {
+                    *keep_alive &= early.len() + bytes.len() <= MAX_EARLY_BYTES;
+                    if *keep_alive {
+                        early.extend_from_slice(bytes);
                     }
-                }
+                };
+                while socket.receive(&mut keep).await.is_some() {}
             }
             Connection::Http2(session) => drop(session.read_body_or_idle(true).await),
             _ => {}
@@ -183,25 +198,40 @@ impl Client {
     }
 
     /// After a reply that was sent whole.
-    pub async fn finish(self) -> Option<ReusedHttpStream> {
+    pub async fn finish(self) -> Option<Reuse> {
         match self.connection {
-            Connection::Http1(Http1 { stream: Some(stream), reuse: Some(mut settings), early, .. }) => {
-                if !early.is_empty() {
-                    settings.set_pipelined_prefix(early);
-                }
-                return Some(ReusedHttpStream::new(stream, Some(settings)));
+            Connection::Http1(Http1 { socket: Some(socket), keep_alive: true, early, .. }) => {
+                return Some(Reuse { socket, early });
             }
-            Connection::Http1(Http1 { stream: Some(stream), .. }) => close(stream).await,
+            Connection::Http1(Http1 { socket: Some(mut socket), .. }) => close(&mut socket).await,
             Connection::Http2(session) => drop(session.finish().await),
             _ => {}
         }
         None
     }
 
+    /// The same, for a client that may still be sending. Closing over that would reset the connection, and the
+    /// client might lose the reply. It waits for as long as the client takes.
+    pub async fn finish_after_request(mut self) -> Option<Reuse> {
+        match &mut self.connection {
+            Connection::Http1(Http1 { socket: Some(socket), keep_alive: false, .. }) => {
+                close(socket).await;
+                while socket.receive(|_| ()).await.is_some() {}
+                return None;
+            }
+            Connection::Http2(session) => {
+                session.write_response_body(Bytes::new(), true).await.ok()?;
+                drop(session.drain_request_body().await);
+            }
+            _ => {}
+        }
+        self.finish().await
+    }
+
     /// Ends the body in a way that no client takes for success.
     pub async fn abort(self) {
         match self.connection {
-            Connection::Http1(Http1 { stream: Some(stream), .. }) => close(stream).await,
+            Connection::Http1(Http1 { socket: Some(mut socket), .. }) => close(&mut socket).await,
             Connection::Http2(mut session) => {
                 let _ = tokio::time::timeout(RESET_DELAY, session.read_body_or_idle(true)).await;
                 session.shutdown().await;
@@ -212,8 +242,8 @@ impl Client {
 }
 
 /// TLS has a last record to write, for which a client that reads nothing leaves no room.
-async fn close(mut stream: Stream) {
-    let _ = tokio::time::timeout(CLOSE_TIMEOUT, AsyncWriteExt::shutdown(&mut stream)).await;
+async fn close(socket: &mut Socket) {
+    let _ = tokio::time::timeout(CLOSE_TIMEOUT, socket.shutdown()).await;
 }
 
 fn http1_head(status: u16, keep_alive: bool, headers: &Headers) -> Vec<u8> {

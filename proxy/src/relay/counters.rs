@@ -5,10 +5,12 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use super::Driver;
 
 #[derive(Debug, Default)]
+#[repr(align(128))]
 pub struct Counters {
     streams: [AtomicU64; 2],
     frames: [AtomicU64; 2],
     retries: AtomicU64,
+    buffer_shortages: AtomicU64,
 }
 
 impl Counters {
@@ -25,6 +27,15 @@ impl Counters {
     /// Requests sent again, on a fresh connection or to the next engine.
     pub fn retries(&self) -> u64 {
         self.retries.load(Relaxed)
+    }
+
+    /// Reads that found every buffer of the pump in use, and were made again.
+    pub fn buffer_shortages(&self) -> u64 {
+        self.buffer_shortages.load(Relaxed)
+    }
+
+    pub(super) fn count_buffer_shortage(&self) {
+        self.buffer_shortages.fetch_add(1, Relaxed);
     }
 
     pub(super) fn count_stream(&self, driver: Driver) {

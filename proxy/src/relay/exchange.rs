@@ -2,18 +2,22 @@
 
 use std::{
     net::SocketAddr,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
-use saltgate_core::{catalog::Endpoint, ids::RequestId, usage::Progress};
-use tokio::net::TcpStream;
+use saltgate_core::{ids::RequestId, usage::Progress};
 
 use super::{
     Shared,
-    engine::{self, receive},
+    engine::{self, Origin},
     fault::{Complaint, Fault},
     frames::{self, Frames, Framing, Shape},
     wire::{Body, Head, HeadReader},
+};
+use crate::{
+    request::Request,
+    socket::{Socket, is_shortage},
 };
 
 /// An error's body beyond this is not worth reading: its status says enough.
@@ -22,8 +26,9 @@ const MAX_ERROR_BYTES: usize = 1 << 20;
 /// A request as every engine gets it.
 pub struct Order {
     pub id: RequestId,
-    pub endpoint: Endpoint,
-    pub body: Vec<u8>,
+    pub request: Arc<Request>,
+    /// What follows the request's own fields in the body.
+    pub closing: Vec<u8>,
     /// None unless the reply is streamed.
     pub stream: Option<(Shape, Framing)>,
 }
@@ -35,7 +40,7 @@ pub enum Answer {
 
 /// A stream whose first event has come.
 pub struct Opened {
-    pub socket: TcpStream,
+    pub socket: Socket,
     pub keep_alive: bool,
     pub frames: Frames,
     pub output: Vec<u8>,
@@ -44,24 +49,29 @@ pub struct Opened {
 pub async fn attempt(
     shared: &Shared,
     address: SocketAddr,
-    host: &str,
+    origin: &Origin,
     order: &Order,
 ) -> Result<Answer, Fault> {
-    let mut pooled = shared.pool.take(address, Instant::now());
+    let mut pooled = shared.pool.take(address, origin, Instant::now());
     loop {
         let reused = pooled.is_some();
         let mut socket = match pooled.take() {
             Some(socket) => socket,
             None => {
                 let timeout = Duration::from_millis(shared.settings.connect_timeout_ms);
-                engine::connect(address, timeout).await.map_err(|error| {
-                    tracing::warn!(engine = host, %error, "cannot connect to an engine");
+                // Boxed, or every open stream would carry room for a handshake.
+                Box::pin(engine::connect(address, origin, &shared.trust, timeout)).await.map_err(|error| {
+                    if is_shortage(&error) {
+                        shared.pool.clear();
+                        return Fault::Shortage;
+                    }
+                    tracing::warn!(engine = origin.host, %error, "cannot connect to an engine");
                     Fault::Unreachable
                 })?
             }
         };
         // An engine may answer and close before it has read everything, so a failed write is not the verdict.
-        let sent = engine::send(&mut socket, host, order.endpoint, order.id, &order.body).await.is_ok();
+        let sent = engine::send(&mut socket, origin, order).await.is_ok();
         let mut reader = Reader { shared, order, heard: false, state: State::Head(HeadReader::default()) };
         let read = reader.run(&mut socket).await;
         if reused && !reader.heard {
@@ -77,7 +87,7 @@ pub async fn attempt(
             }
             State::Whole { head, json } => {
                 if head.keep_alive && head.body == Body::Complete && sent {
-                    shared.pool.put(address, socket, Instant::now());
+                    shared.pool.put(address, origin, socket, Instant::now());
                 }
                 match head.status {
                     200 => frames::whole_reply_usage(&json).map(|usage| Answer::Whole { json, usage }),
@@ -102,8 +112,8 @@ enum State {
 }
 
 impl Reader<'_> {
-    async fn run(&mut self, socket: &mut TcpStream) -> Result<(), Fault> {
-        while let Some(enough) = receive(socket, |bytes| self.take(bytes)).await {
+    async fn run(&mut self, socket: &mut Socket) -> Result<(), Fault> {
+        while let Some(enough) = socket.receive(|bytes| self.take(bytes)).await {
             if enough? {
                 return Ok(());
             }

@@ -4,10 +4,10 @@ use std::fmt;
 
 use saltgate_core::{salt::Salt, usage::Outcome};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::Failure;
-use crate::refusal::Refusal;
+use crate::refusal::{Refusal, error_body};
 
 /// How much of an engine's message reaches the client.
 const MAX_MESSAGE_BYTES: usize = 1024;
@@ -20,6 +20,8 @@ pub enum Fault {
     ClientLeft,
     NoEngine,
     Unreachable,
+    /// The proxy has no descriptor for a connection to an engine.
+    Shortage,
     /// The connection ended before the reply did.
     BrokeOff,
     /// The reply is not what an engine sends.
@@ -30,6 +32,8 @@ pub enum Fault {
     TimedOut,
     Revoked,
     Stopping,
+    /// A panic.
+    Internal,
 }
 
 /// An engine's error. Its words may quote the request, so `Debug` shows the status alone.
@@ -79,7 +83,7 @@ impl Fault {
             Self::Engine(complaint) if complaint.blames_request() => Outcome::EngineRefused,
             Self::TimedOut => Outcome::TimedOut,
             Self::Revoked => Outcome::Revoked,
-            Self::Stopping => Outcome::Interrupted,
+            Self::Stopping | Self::Internal => Outcome::Interrupted,
             _ => Outcome::EngineFailed,
         }
     }
@@ -108,6 +112,9 @@ impl Fault {
             Self::ClientLeft => (499, "client_left", "The client closed the connection."),
             Self::NoEngine => (503, "no_engine", "No engine is ready to serve this model. Retry shortly."),
             Self::Unreachable => (502, "engine_unreachable", "The engine could not be reached."),
+            Self::Shortage => {
+                (503, "too_many_connections", "The gateway has too many connections open. Retry shortly.")
+            }
             Self::BrokeOff => (502, "engine_failed", "The engine broke off before its reply was complete."),
             Self::Garbled => (502, "engine_failed", "The engine's reply could not be read."),
             Self::Engine(complaint) => match complaint.status {
@@ -132,6 +139,7 @@ impl Fault {
             Self::TimedOut => (504, "engine_timeout", "The engine did not answer in time."),
             Self::Revoked => (401, "key_revoked", "The API key was revoked while the request was open."),
             Self::Stopping => (503, "shutting_down", "This gateway instance is shutting down. Retry."),
+            Self::Internal => (500, "internal_error", "The gateway failed while relaying this reply."),
         }
     }
 
@@ -153,9 +161,7 @@ impl Fault {
             500.. => "server_error",
             _ => "invalid_request_error",
         };
-        json!({"error": {"message": message, "type": kind, "param": param, "code": code}})
-            .to_string()
-            .into_bytes()
+        error_body(message, kind, param, code)
     }
 }
 
@@ -168,6 +174,8 @@ fn quotes(text: &str, salt: &Salt) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     fn engine(status: u16, message: &str) -> Fault {
@@ -226,6 +234,8 @@ mod tests {
             TimedOut,
             Revoked,
             Stopping,
+            Shortage,
+            Internal,
         ];
         for fault in own.into_iter().chain([400, 500, 503].map(|status| engine(status, ""))) {
             let (status, code, _) = fault.describe();

@@ -6,6 +6,7 @@
 mod tests;
 
 use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -75,27 +76,46 @@ impl Flow {
 
     /// As [`Frames::feed`].
     pub fn feed(&mut self, buffer: &mut [u8], in_place: bool) -> usize {
-        self.check_key();
-        if self.fault().is_some() {
-            return 0;
-        }
-        let written = self.frames.feed(buffer, in_place, &mut self.queue);
-        self.account();
-        written
+        self.contain(|flow| {
+            flow.check_key();
+            if flow.fault().is_some() {
+                return 0;
+            }
+            let written = flow.frames.feed(buffer, in_place, &mut flow.queue);
+            flow.account();
+            written
+        })
+    }
+
+    /// The pump runs many streams on one thread, and a panic in one must not end the others.
+    fn contain<T: Default>(&mut self, step: impl FnOnce(&mut Self) -> T) -> T {
+        catch_unwind(AssertUnwindSafe(|| step(self))).unwrap_or_else(|_| {
+            // It may end in half an event.
+            self.queue.clear();
+            drop(catch_unwind(AssertUnwindSafe(|| self.end(Err(Fault::Internal)))));
+            self.ending = Some(Err(Fault::Internal));
+            T::default()
+        })
     }
 
     pub fn engine_closed(&mut self) {
-        self.frames.close();
-        self.account();
+        self.contain(|flow| {
+            flow.frames.close();
+            flow.account();
+        });
     }
 
     pub fn client_left(&mut self) {
-        self.end(Err(Fault::ClientLeft));
+        self.contain(|flow| flow.end(Err(Fault::ClientLeft)));
         self.client_gone = true;
         self.queue = Vec::new();
     }
 
-    pub fn tick(&mut self, Pulse { now, stopping }: Pulse) {
+    pub fn tick(&mut self, pulse: Pulse) {
+        self.contain(|flow| flow.check_deadlines(pulse));
+    }
+
+    fn check_deadlines(&mut self, Pulse { now, stopping }: Pulse) {
         self.now = now;
         let passed = |since: Instant, ms| now.duration_since(since) >= Duration::from_millis(ms);
         if self.ending.is_some() {

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    Failure, Lease, Metering, Shared,
+    Failure, Lease, Metering, Origin, Shared,
     client::Client,
     exchange::{self, Answer, Order},
     fault::Fault,
@@ -58,8 +58,7 @@ impl<'a> Opening<'a> {
             if fault != Fault::NoEngine {
                 self.shared.counters.count_retry();
             }
-            let host = lease.host().to_owned();
-            fault = match self.attempt(lease.address(), &host).await {
+            fault = match self.attempt(lease.address(), lease.origin()).await {
                 Ok(answer) => return Ok((answer, lease)),
                 Err(fault) => fault,
             };
@@ -74,9 +73,9 @@ impl<'a> Opening<'a> {
     }
 
     /// Returning drops the attempt and so closes its connection, which is how an engine is told to stop.
-    async fn attempt(&mut self, address: std::net::SocketAddr, host: &str) -> Result<Answer, Fault> {
+    async fn attempt(&mut self, address: std::net::SocketAddr, origin: &Origin) -> Result<Answer, Fault> {
         let comment_interval = Duration::from_millis(self.shared.settings.comment_interval_ms);
-        let mut answer = pin!(exchange::attempt(self.shared, address, host, &self.order));
+        let mut answer = pin!(exchange::attempt(self.shared, address, origin, &self.order));
         loop {
             let Pulse { now, stopping } = tokio::select! {
                 biased;

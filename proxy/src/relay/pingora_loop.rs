@@ -4,15 +4,13 @@
 
 use std::pin::pin;
 
-use tokio::net::TcpStream;
-
 use super::{
     Counters, Driver,
     client::Client,
-    engine::receive,
     flow::{Flow, RESTING_BYTES, Upstream},
     pulse::{self, Pulses},
 };
+use crate::socket::Socket;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Until {
@@ -24,7 +22,7 @@ pub enum Until {
 pub struct PingoraLoop<'a> {
     pub flow: &'a mut Flow,
     /// Taken to close it.
-    pub engine: &'a mut Option<TcpStream>,
+    pub engine: &'a mut Option<Socket>,
     pub pulses: &'a mut Pulses,
     pub counters: &'a Counters,
 }
@@ -77,7 +75,7 @@ impl PingoraLoop<'_> {
         tokio::select! {
             biased;
             pulse = pulse::next(self.pulses) => self.flow.tick(pulse),
-            read = receive(socket, |bytes| self.flow.feed(bytes, false)) => match read {
+            read = socket.receive(|bytes| self.flow.feed(bytes, false)) => match read {
                 Some(_) => self.counters.count_frames(Driver::Pingora, self.flow.events() - before),
                 None => self.flow.engine_closed(),
             },

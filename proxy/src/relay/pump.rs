@@ -16,18 +16,19 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use pingora_core::protocols::Stream;
+use saltgate_net::Channel;
 use tokio::sync::oneshot;
 
 use self::{reactor::Reactor, ring::Bell};
 use super::{Counters, flow::Flow};
+use crate::socket::Socket;
 
 /// A stream on its way to the pump or back. Whoever holds it owns both sockets, so neither can be closed,
 /// and its descriptor reused, under the other's hands.
 struct Cargo {
     flow: Box<Flow>,
     /// Stays known to the worker's runtime, which nothing that the pump does with it wakes.
-    client: Stream,
+    client: Box<Socket>,
     engine: Option<TcpStream>,
 }
 
@@ -81,13 +82,16 @@ impl Pump {
     pub async fn carry(
         &self,
         mut flow: Box<Flow>,
-        client: &mut Option<Stream>,
-        engine: &mut Option<tokio::net::TcpStream>,
+        client: &mut Option<Box<Socket>>,
+        engine: &mut Option<Socket>,
     ) -> Option<Box<Flow>> {
         let (back, returned) = oneshot::channel();
         let first = {
             // Left with the runtime, the engine's socket would wake it for every frame.
-            let socket = engine.take().and_then(|socket| socket.into_std().ok());
+            let socket = match engine.take() {
+                Some(Socket(Channel::Left(socket))) => socket.into_std().ok(),
+                _ => None,
+            };
             if socket.is_none() {
                 flow.engine_closed();
             }
@@ -105,7 +109,8 @@ impl Pump {
         }
         let Cargo { mut flow, client: stream, engine: socket } = returned.await.ok()?;
         *client = Some(stream);
-        *engine = socket.and_then(|socket| tokio::net::TcpStream::from_std(socket).ok());
+        let socket = socket.and_then(|socket| tokio::net::TcpStream::from_std(socket).ok());
+        *engine = socket.map(|socket| Socket(Channel::Left(socket)));
         if engine.is_none() {
             flow.engine_closed();
         }

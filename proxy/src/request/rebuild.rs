@@ -6,10 +6,12 @@ use saltgate_tokens::Outline;
 
 use super::{
     policy::RESERVED,
-    scan::{Scanner, decode},
     schema::{Absent, Action, Field, Printed, Slots, Table},
 };
-use crate::refusal::Refusal;
+use crate::{
+    json::{Scanner, decode},
+    refusal::Refusal,
+};
 
 /// How much of a name that the client made up is quoted back, and compared with known names.
 const MAX_QUOTED_BYTES: usize = 64;

@@ -1,9 +1,7 @@
 //! The checks that span several fields of one object.
 
-use super::{
-    scan::decode,
-    schema::{Slot, Slots},
-};
+use super::schema::{Slot, Slots};
+use crate::json::decode;
 
 type Verdict = Result<(), (&'static str, &'static str)>;
 

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, fmt};
 
-use super::scan;
+use crate::json;
 
 /// What becomes of a field.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -138,7 +138,7 @@ impl<'a> Slots<'a> {
     }
 
     pub fn text(&self, slot: Slot) -> Option<Cow<'a, str>> {
-        self.get(slot).map(scan::decode)
+        self.get(slot).map(json::decode)
     }
 
     /// An integer that its shape keeps from being negative, held to the range of `u32`.

@@ -4,10 +4,9 @@ use std::collections::HashSet;
 
 use super::{
     rebuild::{Prompt, Rebuilder, Step},
-    scan::decode,
     schema::Shape,
 };
-use crate::refusal::Refusal;
+use crate::{json::decode, refusal::Refusal};
 
 pub const MAX_PROMPTS: usize = 1024;
 pub const MAX_BIASES: usize = 1024;

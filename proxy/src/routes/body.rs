@@ -66,7 +66,8 @@ async fn collect(
 
 /// Whether the unread rest of the body is small and on its way, so that the connection is worth keeping.
 pub fn is_skippable(session: &ServerSession) -> bool {
-    declared_bytes(session).is_some_and(|bytes| bytes <= SKIPPABLE_BYTES) && !awaits_continue(session)
+    let is_small = declared_bytes(session).is_some_and(|bytes| bytes <= SKIPPABLE_BYTES);
+    is_small && !session.is_http2() && !awaits_continue(session)
 }
 
 fn declared_bytes(session: &ServerSession) -> Option<u64> {

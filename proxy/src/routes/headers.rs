@@ -10,8 +10,8 @@ use crate::admission::RateLimits;
 /// Names are in lower case.
 pub type Headers = Vec<(&'static str, HeaderValue)>;
 
-/// These, and retry advice.
-const MOST_HEADERS: usize = 10;
+/// These, and those that describe the body or advise a retry.
+const MOST_HEADERS: usize = 12;
 const USUAL_BYTES: usize = 96;
 
 /// `lowered_limit` is the output limit in force, where that is less than the client would expect.

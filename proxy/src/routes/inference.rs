@@ -3,14 +3,14 @@
 use std::{panic::AssertUnwindSafe, time::Instant};
 
 use futures_util::FutureExt;
-use pingora_core::{apps::ReusedHttpStream, protocols::http::ServerSession};
+use pingora_core::protocols::http::ServerSession;
 use saltgate_core::{catalog::Endpoint, ids::RequestId, usage::Outcome};
 
-use super::{Handler, body, client_tag, headers::headers};
+use super::{Handler, body, client_tag, headers::headers, uploads::Upload};
 use crate::{
     admission::{Admitted, Caller},
     refusal::Refusal,
-    relay::Job,
+    relay::{Job, Reuse},
     request::{Request, Stamp},
 };
 
@@ -23,29 +23,38 @@ impl Handler {
         mut session: ServerSession,
         endpoint: Endpoint,
         caller: Caller,
-    ) -> Option<ReusedHttpStream> {
+    ) -> Option<Reuse> {
         let (began, _open, mut request_id) = (Instant::now(), self.counters.open_request(), None);
         let admitting = AssertUnwindSafe(self.admit(&mut session, endpoint, &caller, &mut request_id));
-        let Admitted { meter, request, served, max_tokens, lowered } = match admitting.catch_unwind().await {
-            Ok(Ok(admitted)) => admitted,
-            Ok(Err(refusal)) => return self.refuse(session, &refusal, None, Some(&caller)).await,
-            Err(_) => {
-                self.counters.panicked();
-                return self.refuse(session, &Refusal::Internal, request_id, Some(&caller)).await;
-            }
-        };
+        let (Admitted { meter, request, served, max_tokens, lowered, .. }, upload) =
+            match admitting.catch_unwind().await {
+                Ok(Ok(admitted)) => admitted,
+                Ok(Err(refusal)) => return self.refuse(session, &refusal, None, Some(&caller)).await,
+                Err(_) => {
+                    self.counters.panicked();
+                    return self.refuse(session, &Refusal::Internal, request_id, Some(&caller)).await;
+                }
+            };
         let (request_id, tag, model) = (meter.request_id(), client_tag(&session), &served.model);
         let limits = self.services.gate.rate_limits(&caller);
+        let mut headers = headers(request_id, Some(limits), lowered.then_some(max_tokens));
+        self.services.cors.add_headers(session.req_header(), &mut headers);
         let job = Job {
             meter: Box::new(meter),
             request,
             stamp: Stamp { model: &model.name, max_tokens, salt: caller.salt(), priority: caller.priority() },
-            headers: headers(request_id, Some(limits), lowered.then_some(max_tokens)),
+            headers,
+            body_guard: (!upload.is_free()).then(|| Box::new(upload) as _),
         };
         let engines = self.services.engines.route(&model.pool, endpoint, caller.affinity());
         let (reuse, status, outcome) =
             match AssertUnwindSafe(self.relay.serve(session, job, engines)).catch_unwind().await {
-                Ok(served) => (served.reuse, served.status, served.outcome),
+                Ok(served) => {
+                    if served.panicked {
+                        self.counters.panicked();
+                    }
+                    (served.reuse, served.status, served.outcome)
+                }
                 Err(_) => {
                     self.counters.panicked();
                     (None, 500, Outcome::Interrupted)
@@ -67,18 +76,22 @@ impl Handler {
     }
 
     /// Sets `request_id` as soon as there is a usage record that a panic's reply should name.
-    async fn admit(
-        &self,
+    async fn admit<'a>(
+        &'a self,
         session: &mut ServerSession,
         endpoint: Endpoint,
-        caller: &Caller,
+        caller: &'a Caller,
         request_id: &mut Option<RequestId>,
-    ) -> Result<Admitted, Refusal> {
+    ) -> Result<(Admitted, Upload<'a>), Refusal> {
         let (services, _arriving) = (&*self.services, self.counters.arriving_request());
-        if services.is_stopping() {
+        if self.relay.is_interrupted() {
             return Err(Refusal::ShuttingDown);
         }
-        let mut upload = services.uploads.begin();
+        // Only HTTP/2 can have more bodies on their way than there are connections.
+        if self.counters.arriving_requests() > self.occupancy.capacity.known {
+            return Err(Refusal::Overloaded);
+        }
+        let mut upload = services.uploads.begin(caller.tenant());
         let body = body::read(session, &mut upload, services.body_limit_bytes, services.body_timeout).await?;
         let request = if body.len() <= INLINE_BODY_BYTES {
             Request::parse(endpoint, body)?
@@ -89,6 +102,9 @@ impl Handler {
         let engines = &*services.engines;
         let admitted =
             services.gate.admit(caller, request, |model| engines.can_serve(&model.pool, endpoint)).await?;
+        if admitted.counted {
+            self.counters.counted_prompt();
+        }
         *request_id = Some(admitted.meter.request_id());
         #[cfg(debug_assertions)]
         if session.get_header("x-saltgate-debug-panic").is_some() {
@@ -99,6 +115,6 @@ impl Handler {
                 .write_upstream(&Stamp { model: "", max_tokens: 1, salt, priority: 0 }, &mut upstream);
             panic!("{}", String::from_utf8_lossy(&upstream));
         }
-        Ok(admitted)
+        Ok((admitted, upload))
     }
 }

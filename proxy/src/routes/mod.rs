@@ -1,6 +1,7 @@
 //! From a request's head to the code that answers it.
 
 mod body;
+mod cors;
 mod headers;
 mod inference;
 mod models;
@@ -12,15 +13,24 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use http::{HeaderValue, Method, header::AUTHORIZATION};
-use pingora_core::{apps::ReusedHttpStream, protocols::http::ServerSession};
+use pingora_core::protocols::http::ServerSession;
 use saltgate_core::{catalog::Endpoint, ids::RequestId};
 use serde_json::Value;
-use tokio::time::timeout;
 use tracing::Level;
 
-pub use self::services::{HEALTH, MODES, Services};
+pub use self::{
+    cors::Cors,
+    services::{HEALTH, MODES, Services},
+};
 use self::{headers::headers, reply::Reply};
-use crate::{admission::Caller, metrics::Counters, refusal::Refusal, relay::Relay};
+use crate::{
+    admission::Caller,
+    metrics::Counters,
+    occupancy::{Occupancy, Pass},
+    refusal::Refusal,
+    relay::{Relay, Reuse},
+    socket::Socket,
+};
 
 const MAX_TAG_BYTES: usize = 128;
 
@@ -29,10 +39,11 @@ pub struct Handler {
     pub services: Arc<Services>,
     pub relay: Relay,
     pub counters: Arc<Counters>,
+    pub occupancy: Arc<Occupancy>,
 }
 
 /// Boxed, so that an open stream does not carry room for a reply that it will never make.
-type Answering<'a> = BoxFuture<'a, Option<ReusedHttpStream>>;
+type Answering = BoxFuture<'static, Option<Reuse>>;
 
 #[derive(Clone, Copy)]
 enum Route<'a> {
@@ -64,8 +75,11 @@ impl<'a> Route<'a> {
 }
 
 impl Handler {
-    pub async fn handle(&self, session: ServerSession) -> Option<ReusedHttpStream> {
+    pub async fn handle(&self, session: ServerSession, pass: &Pass) -> Option<Reuse> {
         let (head, gate) = (session.req_header(), &self.services.gate);
+        if let Some(headers) = self.services.cors.preflight(head) {
+            return self.answer(session, Reply { status: 204, headers, json: Vec::new() }).await;
+        }
         let Some(route) = Route::of(head.uri.path()) else {
             return self.refuse(session, &Refusal::UnknownRoute, None, None).await;
         };
@@ -75,7 +89,10 @@ impl Handler {
             return self.answer(session, reply).await;
         }
         // The key is checked before any of the body is read.
-        let caller = || gate.authenticate(bearer_token(session.get_header_bytes(AUTHORIZATION)));
+        let caller = || {
+            let caller = gate.authenticate(bearer_token(session.get_header_bytes(AUTHORIZATION)))?;
+            pass.recognise().map(|()| caller)
+        };
         let found = |json: Value| Reply {
             status: 200,
             headers: headers(RequestId::at(gate.now()), None, None),
@@ -100,25 +117,21 @@ impl Handler {
         }
     }
 
-    /// For a session whose head could not be read.
-    pub fn refuse_head(&self, mut session: ServerSession) -> Answering<'_> {
-        let message = "The request's head is not valid HTTP, or is too large.".to_owned();
-        let reply = self.refusal(&Refusal::Invalid { param: None, message }, None, None, None);
-        Box::pin(async move {
-            session.set_keepalive(None);
-            drop(timeout(self.services.body_timeout, reply.write(&mut session, true)).await);
-            session.shutdown().await;
-            None
-        })
+    /// For a connection whose request's head could not be read.
+    pub fn refuse_head(&self, socket: Box<Socket>, refusal: &Refusal) -> BoxFuture<'static, ()> {
+        Box::pin(self.refusal(refusal, None, None, None).answer_and_close(socket))
     }
 
-    fn refuse(
+    pub fn refuse(
         &self,
-        session: ServerSession,
+        mut session: ServerSession,
         refusal: &Refusal,
         request_id: Option<RequestId>,
         caller: Option<&Caller>,
-    ) -> Answering<'_> {
+    ) -> Answering {
+        if *refusal == Refusal::TooManyConnections {
+            session.set_keepalive(None);
+        }
         let reply = self.refusal(refusal, request_id, caller, client_tag(&session));
         self.answer(session, reply)
     }
@@ -137,22 +150,12 @@ impl Handler {
         Reply::refusal(refusal, headers(request_id, caller.map(|caller| gate.rate_limits(caller)), None))
     }
 
-    fn answer(&self, mut session: ServerSession, reply: Reply) -> Answering<'_> {
-        session.set_close_on_response_before_downstream_finish(!body::is_skippable(&session));
-        if self.services.is_stopping() {
+    fn answer(&self, mut session: ServerSession, mut reply: Reply) -> Answering {
+        self.services.cors.add_headers(session.req_header(), &mut reply.headers);
+        if self.relay.is_leaving() {
             session.set_keepalive(None);
         }
-        let answering = async move {
-            let (with_body, timed_out) = (session.req_header().method != Method::HEAD, reply.status == 408);
-            reply.write(&mut session, with_body).await.ok()?;
-            // Closing over an unread body would reset the connection, and the client might lose the reply.
-            if !timed_out {
-                session.drain_request_body().await.ok()?;
-            }
-            let (stream, _) = session.finish().await.ok()??.into_parts();
-            Some(ReusedHttpStream::new(stream, None))
-        };
-        Box::pin(async move { timeout(self.services.body_timeout, answering).await.ok()? })
+        Box::pin(reply.answer(session))
     }
 }
 

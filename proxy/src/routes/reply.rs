@@ -1,20 +1,28 @@
 //! Replies that the proxy makes itself.
 
-use bytes::Bytes;
-use http::{
-    HeaderValue,
-    header::{CONTENT_LENGTH, CONTENT_TYPE},
-};
-use pingora_core::protocols::http::ServerSession;
-use pingora_http::ResponseHeader;
+use std::time::Duration;
 
-use super::headers::Headers;
-use crate::refusal::Refusal;
+use http::{HeaderValue, Method};
+use pingora_core::protocols::http::ServerSession;
+use tokio::time::timeout;
+
+use super::{body, headers::Headers};
+use crate::{
+    refusal::Refusal,
+    relay::{Client, Reuse},
+    socket::Socket,
+};
+
+/// How long a reply waits for a small body that it does not need, in order to keep the connection.
+const SKIP_TIMEOUT: Duration = Duration::from_millis(250);
+/// For the client to take the reply, and to finish sending what was refused.
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Reply {
     pub status: u16,
     pub headers: Headers,
-    pub json: Bytes,
+    /// Empty for a reply with no body.
+    pub json: Vec<u8>,
 }
 
 impl Reply {
@@ -26,17 +34,41 @@ impl Reply {
         if refusal.status() == 401 {
             headers.push(("www-authenticate", HeaderValue::from_static("Bearer")));
         }
-        Self { status: refusal.status(), headers, json: refusal.body().into() }
+        Self { status: refusal.status(), headers, json: refusal.body() }
     }
 
-    pub async fn write(self, session: &mut ServerSession, with_body: bool) -> pingora_core::Result<()> {
-        let mut head = ResponseHeader::build_no_case(self.status, Some(self.headers.len() + 4))?;
-        head.insert_header(CONTENT_TYPE, HeaderValue::from_static("application/json"))?;
-        head.insert_header(CONTENT_LENGTH, self.json.len())?;
-        for (name, value) in self.headers {
-            head.insert_header(name, value)?;
+    pub async fn answer(mut self, mut session: ServerSession) -> Option<Reuse> {
+        let is_read = session.is_body_done()
+            || (body::is_skippable(&session)
+                && matches!(timeout(SKIP_TIMEOUT, session.drain_request_body()).await, Ok(Ok(()))));
+        if !is_read {
+            session.set_keepalive(None);
         }
-        session.write_response_header(Box::new(head)).await?;
-        session.write_response_body(if with_body { self.json } else { Bytes::new() }, true).await
+        let with_body = session.req_header().method != Method::HEAD;
+        let client = Client::new(session, std::mem::take(&mut self.headers)).await;
+        self.send(client, with_body).await
+    }
+
+    /// On a connection whose request could not be read.
+    pub async fn answer_and_close(mut self, socket: Box<Socket>) {
+        let client = Client::closing(socket, std::mem::take(&mut self.headers));
+        self.send(client, true).await;
+    }
+
+    async fn send(mut self, mut client: Client, with_body: bool) -> Option<Reuse> {
+        if self.json.is_empty() {
+            client.begin(self.status);
+        } else {
+            client.begin_json(self.status, self.json.len());
+        }
+        if !with_body {
+            self.json.clear();
+        }
+        let sending = async {
+            client.send(&mut self.json).await.ok()?;
+            // A client that has run out of time gets no more of it.
+            if self.status == 408 { client.finish().await } else { client.finish_after_request().await }
+        };
+        timeout(TIMEOUT, sending).await.ok()?
     }
 }

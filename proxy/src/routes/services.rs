@@ -10,7 +10,7 @@ use std::{
 
 use serde_json::json;
 
-use super::uploads::Uploads;
+use super::{Cors, uploads::Uploads};
 use crate::{Config, admission::Gate, engines::Engines, ledger::Mode, refusal::Refusal};
 
 pub const HEALTH: &str = r#"{"status":"ok"}"#;
@@ -19,7 +19,8 @@ pub struct Services {
     pub gate: Gate,
     pub engines: Arc<Engines>,
     pub(super) body_limit_bytes: usize,
-    pub(super) uploads: Uploads,
+    pub uploads: Uploads,
+    pub(super) cors: Cors,
     pub(super) body_timeout: Duration,
     stopping: AtomicBool,
 }
@@ -37,7 +38,8 @@ impl Services {
             gate,
             engines,
             body_limit_bytes: config.body_limit_bytes,
-            uploads: Uploads::new(config.body_memory_bytes),
+            uploads: Uploads::new(config.body_memory_bytes, config.body_limit_bytes),
+            cors: Cors(config.cors_origins.clone()),
             body_timeout: Duration::from_millis(config.body_timeout_ms),
             stopping: false.into(),
         }
@@ -47,8 +49,17 @@ impl Services {
         self.stopping.store(true, Relaxed);
     }
 
-    pub fn is_stopping(&self) -> bool {
-        self.stopping.load(Relaxed)
+    /// Why a successor should not take over yet. It must serve at least as well as the proxy that it replaces.
+    pub fn obstacle_to_takeover(&self) -> Option<&'static str> {
+        if self.gate.status().mode != Mode::Connected {
+            Some("it has no session with control")
+        } else if self.engines.table().members().any(|member| member.replica.is_unproven()) {
+            Some("it is still proving an engine")
+        } else if !self.engines.can_serve_any_model() {
+            Some("no engine is fit to serve")
+        } else {
+            None
+        }
     }
 
     /// The status and body of `/ready`, which takes no key and so names no model or engine.
@@ -56,7 +67,7 @@ impl Services {
     /// A degraded proxy is ready: in an outage of control every proxy is degraded, and they still serve.
     pub fn readiness(&self) -> (u16, String) {
         let status = self.gate.status();
-        let cause = if self.is_stopping() {
+        let cause = if self.stopping.load(Relaxed) {
             Some(Refusal::ShuttingDown)
         } else if matches!(status.mode, Mode::Starting | Mode::Expired) {
             Some(Refusal::ControlUnavailable)

@@ -10,26 +10,27 @@ use std::{
 };
 
 use async_trait::async_trait;
+use bytes::BytesMut;
 use pingora_core::{
-    ErrorType,
     apps::{HttpServerApp, HttpServerOptions, ReusedHttpStream, ServerApp},
-    listeners::tls::Acceptor,
-    protocols::{
-        Stream,
-        http::{
-            ServerSession,
-            v2::server::{H2Options, default_h2_options},
-        },
-        l4,
+    protocols::http::{
+        ServerSession,
+        v1::server::HttpSession,
+        v2::server::{H2Options, default_h2_options},
     },
     server::ShutdownWatch,
 };
+use saltgate_net::{
+    Channel,
+    tls::{self, TlsAcceptor},
+};
 use tokio::{
     net::TcpStream,
-    time::{sleep, timeout},
+    time::{Instant, sleep_until, timeout_at},
 };
 
-use crate::routes::Handler;
+use super::head::{self, HeadFinder};
+use crate::{occupancy::Pass, refusal::Refusal, relay::Reuse, routes::Handler, socket::Socket};
 
 /// How an HTTP/2 connection starts. No HTTP/1 method does.
 const H2_PREFACE_START: [u8; 3] = *b"PRI";
@@ -40,92 +41,140 @@ const H2_STREAMS: u32 = 256;
 /// What the connections of one worker share.
 pub struct Door {
     pub handler: Handler,
-    pub tls: Option<Arc<Acceptor>>,
+    pub tls: Option<TlsAcceptor>,
     pub header_timeout: Duration,
     pub keepalive_timeout: Duration,
-    pub stopping: ShutdownWatch,
-}
-
-struct Connection {
-    door: Arc<Door>,
-    options: HttpServerOptions,
-    has_request: AtomicBool,
+    /// Tells HTTP/2 clients to go away.
+    pub closed: ShutdownWatch,
 }
 
 impl Door {
     pub async fn serve(self: Arc<Self>, socket: TcpStream) {
-        let _open = self.handler.counters.open_connection();
-        let deadline = sleep(self.header_timeout);
-        tokio::pin!(deadline);
-        let (stream, h2c) = tokio::select! {
-            biased;
-            opened = self.open(socket) => match opened { Some(opened) => opened, None => return },
-            () = &mut deadline => return,
+        let (_open, pass) =
+            (self.handler.counters.open_connection(), Arc::new(self.handler.occupancy.enter()));
+        let deadline = Instant::now() + self.header_timeout;
+        let conversation = async {
+            match timeout_at(deadline, self.open(socket)).await {
+                Ok(Some((socket, true))) => Box::pin(self.converse_in_http2(socket, &pass, deadline)).await,
+                Ok(Some((socket, false))) => self.converse(socket, &pass, deadline).await,
+                _ => {}
+            }
         };
+        tokio::select! {
+            biased;
+            () = conversation => {}
+            () = pass.expulsion() => {}
+        }
+    }
+
+    /// Also says whether the client speaks HTTP/2. Pingora's own test for that waits for 24 bytes, which a
+    /// short HTTP/1.0 request does not have.
+    async fn open(&self, socket: TcpStream) -> Option<(Box<Socket>, bool)> {
+        let channel = tls::accept(socket, self.tls.as_ref()).await.ok()?;
+        let is_http2 = match &channel {
+            Channel::Right(tls) => tls.get_ref().1.alpn_protocol() == Some(b"h2"),
+            Channel::Left(tcp) => {
+                let mut start = [0; H2_PREFACE_START.len()];
+                tcp.peek(&mut start).await.ok()?;
+                start == H2_PREFACE_START
+            }
+        };
+        Some((Box::new(Socket(channel)), is_http2))
+    }
+
+    async fn converse(&self, socket: Box<Socket>, pass: &Pass, mut deadline: Instant) {
+        let mut next = Some(Reuse { socket, early: BytesMut::new() });
+        while let Some(Reuse { mut socket, mut early }) = next.take() {
+            match read_head(&mut socket, &mut early, pass, deadline).await {
+                Ok(true) => {}
+                // A reply to no request could be taken for the reply to the next.
+                Err(refusal) if !early.is_empty() => return self.handler.refuse_head(socket, &refusal).await,
+                _ => return,
+            }
+            let mut session = HttpSession::new(socket);
+            session.set_pipelined_prefix(early);
+            // The error quotes the head, key included, so it goes no further.
+            if !matches!(session.read_request().await, Ok(Some(_))) {
+                let socket = Socket::reclaim(session.into_inner());
+                return self.handler.refuse_head(socket, &head::malformed()).await;
+            }
+            // Pingora's own timeout is for each read. The deadline here covers a whole body.
+            session.set_read_timeout(None);
+            next = self.handler.handle(ServerSession::H1(session), pass).await;
+            deadline = Instant::now() + self.keepalive_timeout;
+        }
+    }
+
+    async fn converse_in_http2(self: &Arc<Self>, socket: Box<Socket>, pass: &Arc<Pass>, deadline: Instant) {
         let mut options = HttpServerOptions::default();
-        (options.h2c, options.h2_idle_timeout) = (h2c, Some(self.keepalive_timeout));
-        let connection = Arc::new(Connection { door: self.clone(), options, has_request: false.into() });
-        // Pingora's own timeouts are for each read, so they would let a head trickle in for ever.
+        (options.h2c, options.h2_idle_timeout) = (true, Some(self.keepalive_timeout));
+        let app =
+            Arc::new(Http2 { door: self.clone(), pass: pass.clone(), options, has_request: false.into() });
         let never_asked = async {
-            deadline.await;
-            if connection.has_request.load(Relaxed) {
+            sleep_until(deadline).await;
+            if app.has_request.load(Relaxed) {
                 pending().await
             }
         };
         tokio::select! {
             biased;
-            _ = connection.process_new(stream, &self.stopping) => {}
+            _ = app.process_new(socket, &self.closed) => {}
             () = never_asked => {}
         }
     }
+}
 
-    /// Also says whether the client speaks HTTP/2 in plaintext. Pingora's own test for that waits for 24
-    /// bytes, which a short HTTP/1.0 request does not have.
-    async fn open(&self, socket: TcpStream) -> Option<(Stream, bool)> {
-        if let Some(tls) = &self.tls {
-            // Boxed, or every plaintext connection would carry room for a TLS handshake.
-            let stream = Box::pin(tls.tls_handshake(l4::stream::Stream::from(socket))).await.ok()?;
-            return Some((Box::new(stream), false));
+/// False if the client has closed its connection. One that sends nothing holds no buffer.
+async fn read_head(
+    socket: &mut Socket,
+    buffer: &mut BytesMut,
+    pass: &Pass,
+    deadline: Instant,
+) -> Result<bool, Refusal> {
+    let reading = async {
+        let mut finder = HeadFinder::default();
+        while !finder.is_whole(buffer)? {
+            if socket.receive(|bytes| buffer.extend_from_slice(bytes)).await.is_none() {
+                return Ok(false);
+            }
         }
-        let mut start = [0; H2_PREFACE_START.len()];
-        socket.peek(&mut start).await.ok()?;
-        Some((Box::new(l4::stream::Stream::from(socket)), start == H2_PREFACE_START))
+        Ok(true)
+    };
+    tokio::select! {
+        biased;
+        read = reading => read,
+        () = pass.eviction() => Err(Refusal::TooManyConnections),
+        () = sleep_until(deadline) => Err(Refusal::HeadTimeout),
     }
 }
 
+struct Http2 {
+    door: Arc<Door>,
+    pass: Arc<Pass>,
+    options: HttpServerOptions,
+    has_request: AtomicBool,
+}
+
 #[async_trait]
-impl HttpServerApp for Connection {
+impl HttpServerApp for Http2 {
     async fn process_new_http(
         self: &Arc<Self>,
         mut session: ServerSession,
-        stopping: &ShutdownWatch,
+        _: &ShutdownWatch,
     ) -> Option<ReusedHttpStream> {
-        // Zero means no limit. The deadlines here cover a whole head, and a whole body.
-        session.set_keepalive(Some(0));
-        session.set_read_timeout(None);
-        let head = if self.has_request.load(Relaxed) {
-            let mut stopping = stopping.clone();
-            tokio::select! {
-                biased;
-                head = timeout(self.door.keepalive_timeout, session.read_request()) => head.ok()?,
-                _ = stopping.wait_for(|&stopping| stopping) => return None,
-            }
-        } else {
-            session.read_request().await
-        };
         self.has_request.store(true, Relaxed);
-        match head {
-            Ok(true) => self.door.handler.handle(session).await,
-            Ok(false) => None,
-            Err(error) if matches!(error.etype, ErrorType::ConnectionClosed | ErrorType::ReadError) => None,
-            // The error quotes the head, key included, so it goes no further.
-            Err(_) => self.door.handler.refuse_head(session).await,
-        }
+        session.set_read_timeout(None);
+        match head::check(&session.req_header().headers) {
+            Ok(()) => self.door.handler.handle(session, &self.pass).await,
+            Err(refusal) => self.door.handler.refuse(session, &refusal, None, None).await,
+        };
+        None
     }
 
     fn h2_options(&self) -> Option<H2Options> {
         let mut options = default_h2_options();
-        options.max_concurrent_streams(H2_STREAMS);
+        // Beyond this the library answers 431 itself, with no body.
+        options.max_header_list_size(2 * head::MAX_BYTES as u32).max_concurrent_streams(H2_STREAMS);
         options.initial_window_size(H2_WINDOW_BYTES).initial_connection_window_size(H2_WINDOW_BYTES);
         Some(options)
     }

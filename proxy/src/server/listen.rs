@@ -3,30 +3,59 @@
 use std::{
     io,
     net::{SocketAddr, TcpListener},
-    path::Path,
-    sync::Arc,
 };
 
 use anyhow::Context;
-use pingora_core::listeners::tls::Acceptor;
-use rustls::{
-    ServerConfig,
-    crypto::CryptoProvider,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-};
 use socket2::{Domain, Socket, Type};
+
+use crate::Config;
 
 /// The kernel lowers this to `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
 
-/// Returns the address too, whose port is a real one where 0 was asked for.
-pub fn bind(address: SocketAddr, sockets: usize) -> io::Result<(SocketAddr, Vec<TcpListener>)> {
-    // Without SO_REUSEPORT, this bind fails where another proxy listens. With it, the two would share the
-    // port in silence.
-    let claim = open(address)?;
-    claim.bind(&address.into())?;
-    let address = claim.local_addr()?.as_socket().unwrap_or(address);
-    let listen = |_| {
+pub struct Listeners {
+    pub metrics: TcpListener,
+    /// At least one for each worker.
+    pub api: Vec<TcpListener>,
+}
+
+impl Listeners {
+    /// Keeps every `inherited` socket whose address the configuration still names. Closing one would reset the
+    /// connections that wait in it.
+    pub fn open(config: &Config, inherited: Option<Self>) -> anyhow::Result<Self> {
+        let (metrics, mut api) = inherited.map(|old| (Some(old.metrics), old.api)).unwrap_or_default();
+        api.retain(|listener| is_at(listener, config.listen));
+        add_listeners(&mut api, config.listen, config.workers)
+            .with_context(|| format!("proxy.listen: cannot listen on {}", config.listen))?;
+        let metrics = (metrics.filter(|listener| is_at(listener, config.metrics_listen)))
+            .map_or_else(|| TcpListener::bind(config.metrics_listen), Ok)
+            .with_context(|| format!("proxy.metrics_listen: cannot listen on {}", config.metrics_listen))?;
+        metrics.set_nonblocking(true)?;
+        Ok(Self { metrics, api })
+    }
+
+    pub fn try_clone(&self) -> io::Result<Self> {
+        let api = self.api.iter().map(TcpListener::try_clone).collect::<io::Result<_>>()?;
+        Ok(Self { metrics: self.metrics.try_clone()?, api })
+    }
+}
+
+fn is_at(listener: &TcpListener, wanted: SocketAddr) -> bool {
+    listener.local_addr().is_ok_and(|at| at.ip() == wanted.ip() && [0, at.port()].contains(&wanted.port()))
+}
+
+fn add_listeners(listeners: &mut Vec<TcpListener>, wanted: SocketAddr, count: usize) -> io::Result<()> {
+    let claim = open(wanted)?;
+    let address = match listeners.first() {
+        Some(inherited) => inherited.local_addr()?,
+        None => {
+            // Without SO_REUSEPORT, this bind fails where another proxy listens. With it, the two would
+            // share the port in silence.
+            claim.bind(&wanted.into())?;
+            claim.local_addr()?.as_socket().unwrap_or(wanted)
+        }
+    };
+    while listeners.len() < count {
         let socket = open(address)?;
         socket.set_reuse_port(true)?;
         // Accepted sockets inherit it.
@@ -34,9 +63,9 @@ pub fn bind(address: SocketAddr, sockets: usize) -> io::Result<(SocketAddr, Vec<
         socket.set_nonblocking(true)?;
         socket.bind(&address.into())?;
         socket.listen(BACKLOG)?;
-        Ok(socket.into())
-    };
-    Ok((address, (0..sockets).map(listen).collect::<io::Result<_>>()?))
+        listeners.push(socket.into());
+    }
+    Ok(())
 }
 
 fn open(address: SocketAddr) -> io::Result<Socket> {
@@ -45,32 +74,23 @@ fn open(address: SocketAddr) -> io::Result<Socket> {
     Ok(socket)
 }
 
-/// Pingora's own loader panics on a bad file.
-pub fn tls_acceptor(cert_file: &Path, key_file: &Path) -> anyhow::Result<Acceptor> {
-    let unreadable = |key: &str, path: &Path| format!("proxy.{key}: cannot read PEM from {}", path.display());
-    let chain = CertificateDer::pem_file_iter(cert_file)
-        .and_then(Iterator::collect::<Result<Vec<_>, _>>)
-        .with_context(|| unreadable("tls_cert_file", cert_file))?;
-    let key = PrivateKeyDer::from_pem_file(key_file).with_context(|| unreadable("tls_key_file", key_file))?;
-    let provider = CryptoProvider::get_default().context("no TLS provider is installed")?;
-    let builder =
-        ServerConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
-    let mut config = (builder.with_no_client_auth().with_single_cert(chain, key))
-        .context("proxy.tls_cert_file and proxy.tls_key_file are not a certificate and its key")?;
-    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-    Ok(Acceptor::from_server_config(Arc::new(config)))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn workers_share_a_free_port_and_a_second_proxy_cannot() {
-        let (address, listeners) = bind("127.0.0.1:0".parse().unwrap(), 3).unwrap();
-        let addresses: Vec<_> = listeners.iter().map(|listener| listener.local_addr().unwrap()).collect();
-        assert_ne!(address.port(), 0);
-        assert_eq!(addresses, [address; 3]);
-        assert_eq!(bind(address, 1).unwrap_err().kind(), io::ErrorKind::AddrInUse);
+    fn workers_share_a_port_with_their_successors_and_not_with_a_second_proxy() {
+        let any = "127.0.0.1:0".parse().unwrap();
+        let config = |listen, workers| Config { listen, metrics_listen: any, workers, ..Config::default() };
+        let addresses = |all: &Listeners| Vec::from_iter(all.api.iter().map(|one| one.local_addr().unwrap()));
+        let first = Listeners::open(&config(any, 2), None).unwrap();
+        let address = addresses(&first)[0];
+        assert!(Listeners::open(&config(address, 1), None).is_err());
+
+        let more = Listeners::open(&config(any, 3), Some(first)).unwrap();
+        let fewer = Listeners::open(&config(address, 1), Some(more)).unwrap();
+        assert_eq!(addresses(&fewer), [address; 3]);
+        let moved = Listeners::open(&config("127.0.0.2:0".parse().unwrap(), 1), Some(fewer)).unwrap();
+        assert_ne!(addresses(&moved)[0].ip(), address.ip());
     }
 }

@@ -1,9 +1,12 @@
 //! The process: its threads, listeners and signals.
 //!
 //! Each worker has a core, a runtime and a socket of its own. The main thread does what is not per request:
-//! signals, engine checks and metrics.
+//! signals, upgrades, engine checks and metrics.
 
 mod connection;
+mod departure;
+mod handover;
+pub(crate) mod head;
 mod listen;
 mod worker;
 
@@ -11,65 +14,127 @@ use std::{
     fs,
     io::{self, Write},
     net::SocketAddr,
-    path::Path,
     sync::Arc,
     time::Duration,
 };
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow, bail};
+use nix::sys::resource::{Resource, getrlimit};
 use saltgate_core::salt::MasterSecret;
+use saltgate_net::{
+    secrets::Secrets,
+    tls::{self, Trust},
+};
+use sd_notify::NotifyState;
 use tokio::{
     net::TcpListener,
-    signal::unix::{SignalKind, signal},
+    time::{Instant, sleep},
 };
+use tokio_util::sync::CancellationToken;
 
-use self::worker::Workers;
+pub use self::handover::upgrade;
+use self::{
+    departure::{Departure, Signals},
+    handover::{Incumbent, Predecessor},
+    listen::Listeners,
+    worker::{Outfit, Workers},
+};
 use crate::{
     Config,
-    admission::Gate,
     engines::{Engines, Monitor, Spill},
-    link, metrics,
+    link::{self, Seat},
+    metrics,
+    occupancy::Capacity,
     routes::Services,
 };
 
-/// Serves until SIGINT or SIGTERM, then lets open requests finish. A second signal interrupts them.
-pub fn run(config: Config) -> anyhow::Result<()> {
-    config.check()?;
-    let tls = match (&config.tls_cert_file, &config.tls_key_file) {
-        (Some(cert), Some(key)) => Some(Arc::new(listen::tls_acceptor(cert, key)?)),
-        _ => None,
-    };
-    let (address, listeners) = listen::bind(config.listen, config.workers)
-        .with_context(|| format!("proxy.listen: cannot listen on {}", config.listen))?;
-    let scheme = if tls.is_some() { "https" } else { "http" };
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let metrics_listener = (runtime.block_on(TcpListener::bind(config.metrics_listen)))
-        .with_context(|| format!("proxy.metrics_listen: cannot listen on {}", config.metrics_listen))?;
-    let banner =
-        format!("listening on {scheme}://{address}\nmetrics on http://{}\n", metrics_listener.local_addr()?);
+const TAKEOVER_POLL: Duration = Duration::from_millis(20);
 
-    let (gate, link) = link::start(link_settings(&config, address)?)?;
+/// Serves until SIGINT, SIGTERM or an upgrade, then lets open requests finish.
+pub fn run(config: Config) -> anyhow::Result<()> {
+    let (mut predecessor, inherited) = Predecessor::meet()?.unzip();
+    let served = serve(&config, inherited, &mut predecessor);
+    if let (Some(predecessor), Err(error)) = (predecessor, &served) {
+        predecessor.tell(Err(error));
+    }
+    served
+}
+
+fn serve(
+    config: &Config,
+    inherited: Option<Listeners>,
+    predecessor: &mut Option<Predecessor>,
+) -> anyhow::Result<()> {
+    config.check()?;
+    let identity = (config.tls_cert_file.as_deref(), config.tls_key_file.as_deref());
+    let tls = tls::acceptor("proxy", identity, &["h2", "http/1.1"])?;
+    let engine_trust = Trust::watch("proxy.engine_ca_file", config.engine_ca_file.as_deref())?;
+    let capacity = capacity(config)?.shared_by(config.workers);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    // A successor adds its own sockets only when it is ready, or the kernel would queue connections in them.
+    let listeners = match inherited {
+        Some(inherited) => inherited,
+        None => Listeners::open(config, None)?,
+    };
+    let settings = link_settings(config, listeners.api[0].local_addr()?)?;
+    let seat = if predecessor.is_some() {
+        Seat::spare(&config.state_dir)
+    } else {
+        Seat::in_service(&config.state_dir)
+    };
+    let seat =
+        seat.with_context(|| format!("cannot use the state directory {}", config.state_dir.display()))?;
+    let seat_number = seat.number;
+
+    let (gate, link) = link::start(&settings, seat)?;
     let served = runtime.block_on(async {
-        let (mut terminate, mut interrupt) =
-            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        let mut signalled =
-            async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
-        let services = services(&config, gate);
-        let monitor = Monitor::new(&config, services.engines.clone(), services.gate.clone())?;
-        let mut workers = Workers::start(&config, listeners, tls, &services).await?;
-        let monitor = tokio::spawn(monitor.run());
-        tokio::spawn(metrics::serve(metrics_listener, services.clone(), workers.views()));
+        let mut signals = Signals::catch()?;
+        let spill = Spill { percent: config.spill_percent, floor: config.spill_floor };
+        let engines = Arc::new(Engines::new(gate.topology(), spill));
+        let services = Arc::new(Services::new(config, engines.clone(), gate.clone()));
+        let monitor = tokio::spawn(Monitor::new(config, engines, gate.clone(), engine_trust.clone()).run());
+        if let Some(predecessor) = predecessor {
+            tokio::select! {
+                ready = await_takeover(config, &services) => ready?,
+                () = predecessor.gone() => bail!("the running proxy has called off the upgrade"),
+                _ = signals.next() => bail!("it was told to stop"),
+            }
+        }
+
+        let listeners = Listeners::open(config, Some(listeners))?;
+        let banner = banner(&listeners, tls.is_some())?;
+        let (spare, metrics_listener) = (listeners.try_clone()?, TcpListener::from_std(listeners.metrics)?);
+        let outfit =
+            Outfit { config: config.clone(), tls, engine_trust, capacity, services: services.clone() };
+        let mut workers = Workers::start(outfit, listeners.api).await?;
+        Seat::put_in_service(&config.state_dir, seat_number).context("cannot write to proxy.state_dir")?;
+        let upgrade_limit = Duration::from_millis(config.upgrade_timeout_ms);
+        let incumbent = Incumbent::listen(&config.state_dir, spare, upgrade_limit)
+            .context("cannot make a socket in proxy.state_dir")?;
+        let replaced = CancellationToken::new();
+        tokio::spawn(metrics::serve(metrics_listener, services.clone(), workers.views(), replaced.clone()));
+        link::settle_abandoned_seats(settings, config.state_dir.clone(), gate, replaced.clone())?;
         // A supervisor that has closed stdout is no reason to stop serving.
         drop(io::stdout().write_all(banner.as_bytes()));
+        match predecessor.take() {
+            Some(predecessor) => predecessor.tell(Ok(())),
+            None => drop(sd_notify::notify(&[NotifyState::Ready])),
+        }
 
-        let cause = tokio::select! {
-            () = signalled() => Ok(()),
-            () = workers.failure() => Err(anyhow!("a worker failed")),
-            _ = monitor => Err(anyhow!("the engine checks failed")),
+        let (departure, cause) = tokio::select! {
+            departure = signals.next() => (departure, Ok(())),
+            () = incumbent.succession() => (Departure::Succeeded, Ok(())),
+            () = workers.failure() => (Departure::Prompt, Err(anyhow!("a worker failed"))),
+            _ = monitor => (Departure::Prompt, Err(anyhow!("the engine checks failed"))),
         };
-        tracing::info!("stopping once open requests have ended");
-        services.begin_stopping();
-        workers.stop(signalled()).await;
+        if departure == Departure::Succeeded {
+            tracing::info!("the successor serves; stopping once open connections have ended");
+            replaced.cancel();
+        } else {
+            tracing::info!("stopping once open requests have ended");
+            services.begin_stopping();
+        }
+        departure.carry_out(config, &mut workers, &mut signals).await;
         cause
     });
     // A name lookup may hang, and must not hold up the exit.
@@ -78,29 +143,47 @@ pub fn run(config: Config) -> anyhow::Result<()> {
     served
 }
 
-fn services(config: &Config, gate: Gate) -> Arc<Services> {
-    let spill = Spill { percent: config.spill_percent, floor: config.spill_floor };
-    Arc::new(Services::new(config, Arc::new(Engines::new(gate.topology(), spill)), gate))
+async fn await_takeover(config: &Config, services: &Services) -> anyhow::Result<()> {
+    let deadline = Instant::now() + Duration::from_millis(config.upgrade_timeout_ms);
+    while let Some(obstacle) = services.obstacle_to_takeover() {
+        anyhow::ensure!(Instant::now() < deadline, "after proxy.upgrade_timeout_ms, {obstacle}");
+        sleep(TAKEOVER_POLL).await;
+    }
+    Ok(())
+}
+
+fn capacity(config: &Config) -> nix::Result<Capacity> {
+    let wanted = Capacity { known: config.max_connections, strangers: config.max_anonymous_connections };
+    let (files, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    let capacity = wanted.within(files);
+    if capacity != wanted {
+        let Capacity { known: max_connections, strangers: max_anonymous_connections } = capacity;
+        tracing::info!(max_connections, max_anonymous_connections, "lowered to fit {files} open files");
+    }
+    Ok(capacity)
+}
+
+fn banner(listeners: &Listeners, is_tls: bool) -> io::Result<String> {
+    let (api, metrics) = (listeners.api[0].local_addr()?, listeners.metrics.local_addr()?);
+    Ok(format!(
+        "listening on {}://{api}\nmetrics on http://{metrics}\n",
+        if is_tls { "https" } else { "http" }
+    ))
 }
 
 fn link_settings(config: &Config, address: SocketAddr) -> anyhow::Result<link::Settings> {
-    let master = read_secret("master_secret_file", &config.master_secret_file)?;
+    let path = &config.master_secret_file;
+    let master = fs::read_to_string(path)
+        .with_context(|| format!("proxy.master_secret_file: cannot read {}", path.display()))?;
     Ok(link::Settings {
         name: name(address),
-        control: config.control.clone(),
-        credential: read_secret("sync_credential_file", &config.sync_credential_file)?.into(),
-        master: MasterSecret::from_text(&master).context("proxy.master_secret_file")?,
-        state_dir: config.state_dir.clone(),
+        control: config.control.iter().map(|address| address.parse()).collect::<Result<_, _>>()?,
+        trust: Trust::watch("proxy.control_ca_file", config.control_ca_file.as_deref())?,
+        credential: Secrets::watch("proxy.sync_credential_file", &config.sync_credential_file)?,
+        master: Arc::new(MasterSecret::from_text(master.trim()).context("proxy.master_secret_file")?),
         spool_limit_bytes: config.spool_limit_bytes,
         degraded_limit: Duration::from_millis(config.degraded_limit_ms),
     })
-}
-
-fn read_secret(key: &str, path: &Path) -> anyhow::Result<String> {
-    let text =
-        fs::read_to_string(path).with_context(|| format!("proxy.{key}: cannot read {}", path.display()))?;
-    ensure!(!text.trim().is_empty(), "proxy.{key}: {} is empty", path.display());
-    Ok(text.trim().to_owned())
 }
 
 /// Every replica of a deployment may listen on 0.0.0.0:8080, so then the host's name tells them apart.

@@ -1,11 +1,11 @@
-//! The threads that serve: each accepts on its own socket, and keeps a connection for its whole life.
+//! The threads that serve: each accepts on its own sockets, and keeps a connection for its whole life.
 
-use std::{collections::BTreeSet, future::pending, io, net, sync::Arc, thread, time::Duration};
+use std::{collections::BTreeSet, io, net, sync::Arc, thread, time::Duration};
 
 use anyhow::Context;
 use core_affinity::CoreId;
-use futures_util::{StreamExt, stream::FuturesUnordered};
-use pingora_core::listeners::tls::Acceptor;
+use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
+use saltgate_net::tls::{TlsAcceptor, Trust};
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::{oneshot, watch},
@@ -16,21 +16,38 @@ use super::connection::Door;
 use crate::{
     Config,
     metrics::WorkerView,
+    occupancy::{Capacity, Occupancy},
     relay::Relay,
     routes::{Handler, Services},
+    stripes,
 };
 
-/// After a failed accept. The usual cause is the limit on open files, which only time relieves.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-const DRAIN_POLL: Duration = Duration::from_millis(5);
-/// Once no request is open: for HTTP/2 to flush and say goodbye, and for a late client to be told to retry.
-const LINGER: Duration = Duration::from_millis(250);
+/// After a failed accept. The usual cause is the limit on open files.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
+const DRAIN_POLL: Duration = Duration::from_millis(10);
+/// Once no request is open: for HTTP/2 to flush and say goodbye.
+const LEAST_LINGER: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum Phase {
+pub enum Phase {
     Serving,
-    Draining,
+    /// Each reply closes its connection.
+    Leaving,
+    /// The listeners are closed. A connection that is closed under a client may take a request with it, so
+    /// idle ones get this long, after the last request, to be used or closed from the other end.
+    Draining(Duration),
     Interrupting,
+}
+
+/// What each worker is started with.
+#[derive(Clone)]
+pub struct Outfit {
+    pub config: Config,
+    pub tls: Option<TlsAcceptor>,
+    pub engine_trust: Trust,
+    /// Of one worker.
+    pub capacity: Capacity,
+    pub services: Arc<Services>,
 }
 
 pub struct Workers {
@@ -41,32 +58,28 @@ pub struct Workers {
 }
 
 impl Workers {
-    pub async fn start(
-        config: &Config,
-        listeners: Vec<net::TcpListener>,
-        tls: Option<Arc<Acceptor>>,
-        services: &Arc<Services>,
-    ) -> anyhow::Result<Self> {
+    pub async fn start(outfit: Outfit, listeners: Vec<net::TcpListener>) -> anyhow::Result<Self> {
         let mut workers = Self {
             phase: watch::Sender::new(Phase::Serving),
             views: Vec::new(),
             exits: FuturesUnordered::new(),
         };
+        let count = outfit.config.workers;
         // With cores to spare, other proxies may share the host, and all would pin themselves to the same ones.
-        let cores =
-            core_affinity::get_core_ids().filter(|cores| cores.len() <= listeners.len()).unwrap_or_default();
-        for (index, listener) in listeners.into_iter().enumerate() {
+        let cores = core_affinity::get_core_ids().filter(|cores| cores.len() <= count).unwrap_or_default();
+        let mut shares: Vec<_> = (0..count).map(|_| Vec::new()).collect();
+        listeners.into_iter().enumerate().for_each(|(index, listener)| shares[index % count].push(listener));
+        for (index, listeners) in shares.into_iter().enumerate() {
             let worker = Worker {
-                config: config.clone(),
+                outfit: outfit.clone(),
                 core: index.checked_rem(cores.len()).map(|core| cores[core]),
-                tls: tls.clone(),
-                services: services.clone(),
                 phase: workers.phase.subscribe(),
             };
             let ((started, view), (alive, exit)) = (oneshot::channel(), oneshot::channel::<()>());
             thread::Builder::new().name(format!("worker-{index}")).spawn(move || {
                 let _alive = alive;
-                worker.run(listener, started);
+                stripes::adopt(index);
+                worker.run(listeners, started);
             })?;
             workers.exits.push(exit);
             workers.views.push(view.await?.with_context(|| format!("cannot start worker {index}"))?);
@@ -81,100 +94,113 @@ impl Workers {
         self.views.clone()
     }
 
+    pub fn enter(&self, phase: Phase) {
+        self.phase.send_replace(phase);
+    }
+
     /// Returns if a worker ends without being told to.
     pub async fn failure(&mut self) {
         self.exits.next().await;
     }
 
-    /// Lets open requests finish, until the grace period ends or `impatience` returns.
-    pub async fn stop(mut self, impatience: impl Future<Output = ()>) {
-        self.phase.send_replace(Phase::Draining);
-        let interrupt = async {
-            impatience.await;
-            tracing::info!("interrupting open requests");
-            self.phase.send_replace(Phase::Interrupting);
-            pending::<()>().await;
-        };
-        tokio::select! {
-            _ = self.exits.by_ref().count() => {}
-            () = interrupt => {}
-        }
+    pub async fn ended(&mut self) {
+        self.exits.by_ref().count().await;
     }
 }
 
 struct Worker {
-    config: Config,
+    outfit: Outfit,
     core: Option<CoreId>,
-    tls: Option<Arc<Acceptor>>,
-    services: Arc<Services>,
     phase: watch::Receiver<Phase>,
 }
 
 impl Worker {
-    fn run(self, listener: net::TcpListener, started: oneshot::Sender<anyhow::Result<WorkerView>>) {
+    fn run(self, listeners: Vec<net::TcpListener>, started: oneshot::Sender<anyhow::Result<WorkerView>>) {
         if let Some(core) = self.core.filter(|&core| !core_affinity::set_for_current(core)) {
             tracing::warn!(core = core.id, "cannot pin a worker to its core");
         }
-        // Each worker has its own, so that idle connections on different cores share no lock.
-        let stopping = watch::Sender::new(false);
+        // Each worker has its own, so that connections on different cores share no lock.
+        let closed = watch::Sender::new(false);
         let set_up = || {
             let runtime =
                 tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(1).build()?;
             let _inside = runtime.enter();
-            anyhow::Ok((self.door(stopping.subscribe())?, TcpListener::from_std(listener)?, runtime))
+            let listeners = listeners.into_iter().map(TcpListener::from_std).collect::<io::Result<_>>()?;
+            anyhow::Ok((self.door(closed.subscribe())?, listeners, runtime))
         };
         match set_up() {
-            Ok((door, listener, runtime)) => {
+            Ok((door, listeners, runtime)) => {
                 drop(started.send(Ok(WorkerView::of(&door.handler))));
-                runtime.block_on(self.serve(door, listener, stopping));
+                runtime.block_on(self.serve(door, listeners, closed));
             }
             Err(error) => drop(started.send(Err(error))),
         }
     }
 
-    fn door(&self, stopping: watch::Receiver<bool>) -> anyhow::Result<Arc<Door>> {
-        let relay = Relay::start(&self.config.relay)?;
+    fn door(&self, closed: watch::Receiver<bool>) -> anyhow::Result<Arc<Door>> {
+        let Outfit { config, tls, engine_trust, capacity, services } = self.outfit.clone();
+        let relay = Relay::start(&config.relay, engine_trust)?;
         Ok(Arc::new(Door {
-            handler: Handler { services: self.services.clone(), relay, counters: Arc::default() },
-            tls: self.tls.clone(),
-            header_timeout: Duration::from_millis(self.config.header_timeout_ms),
-            keepalive_timeout: Duration::from_millis(self.config.keepalive_timeout_ms),
-            stopping,
+            handler: Handler {
+                services,
+                relay,
+                counters: Arc::default(),
+                occupancy: Occupancy::new(capacity),
+            },
+            tls,
+            header_timeout: Duration::from_millis(config.header_timeout_ms),
+            keepalive_timeout: Duration::from_millis(config.keepalive_timeout_ms),
+            closed,
         }))
     }
 
-    async fn serve(mut self, door: Arc<Door>, listener: TcpListener, stopping: watch::Sender<bool>) {
-        tokio::select! {
-            () = accept(&door, &listener) => {}
-            _ = self.phase.wait_for(|&phase| phase >= Phase::Draining) => {}
-        }
-        accept_waiting(&door, listener);
-        stopping.send_replace(true);
-
+    async fn serve(mut self, door: Arc<Door>, listeners: Vec<TcpListener>, closed: watch::Sender<bool>) {
         let Handler { relay, counters, .. } = &door.handler;
-        let grace = Duration::from_millis(self.config.relay.shutdown_grace_ms);
-        let draining = async {
-            let left = wait_while(grace, || counters.arriving_requests() > 0).await;
-            relay.stop(left).await;
+        let until_draining = async {
+            drop(self.phase.wait_for(|&phase| phase >= Phase::Leaving).await);
+            relay.begin_leaving();
+            drop(self.phase.wait_for(|&phase| phase > Phase::Leaving).await);
         };
-        let interrupted = tokio::select! {
-            () = draining => false,
-            _ = self.phase.wait_for(|&phase| phase >= Phase::Interrupting) => true,
-        };
-        if interrupted {
-            relay.stop(Duration::ZERO).await;
+        tokio::select! {
+            _ = join_all(listeners.iter().map(|listener| accept(&door, listener))) => {}
+            () = until_draining => {}
         }
-        wait_while(LINGER, || counters.open_connections() > 0).await;
+        listeners.into_iter().for_each(|listener| accept_waiting(&door, listener));
+        closed.send_replace(true);
+
+        // Polling keeps any bookkeeping for this off the path of a request.
+        let mut busy_at = Instant::now();
+        loop {
+            // First, so that tasks just spawned have started and are counted.
+            sleep(DRAIN_POLL).await;
+            let phase = *self.phase.borrow();
+            let linger = if let Phase::Draining(linger) = phase { linger } else { Duration::ZERO };
+            if phase == Phase::Interrupting && !relay.is_interrupted() {
+                relay.interrupt().await;
+                busy_at = Instant::now();
+            } else if phase != Phase::Interrupting && counters.open_requests() > 0 {
+                busy_at = Instant::now();
+            } else if counters.open_connections() == 0 || busy_at.elapsed() >= linger.max(LEAST_LINGER) {
+                return;
+            }
+        }
     }
 }
 
 async fn accept(door: &Arc<Door>, listener: &TcpListener) {
+    let mut quiet_until = Instant::now();
     loop {
         match listener.accept().await {
             Ok((socket, _)) => drop(tokio::spawn(door.clone().serve(socket))),
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
             Err(error) => {
-                tracing::warn!(%error, "cannot accept a connection");
+                if Instant::now() >= quiet_until {
+                    tracing::warn!(%error, "cannot accept a connection");
+                    quiet_until = Instant::now() + Duration::from_secs(10);
+                }
+                if !door.handler.relay.close_idle_connections() {
+                    door.handler.occupancy.make_room();
+                }
                 sleep(ACCEPT_PAUSE).await;
             }
         }
@@ -191,17 +217,5 @@ fn accept_waiting(door: &Arc<Door>, listener: TcpListener) {
     };
     while let Ok(socket) = next() {
         tokio::spawn(door.clone().serve(socket));
-    }
-}
-
-/// Returns what is left of `limit`. Polling here keeps any bookkeeping for it off the path of a request.
-async fn wait_while(limit: Duration, holds: impl Fn() -> bool) -> Duration {
-    let began = Instant::now();
-    loop {
-        // First, so that tasks just spawned have started and are counted.
-        sleep(DRAIN_POLL).await;
-        if !holds() || began.elapsed() >= limit {
-            return limit.saturating_sub(began.elapsed());
-        }
     }
 }

@@ -1,7 +1,12 @@
 //! The form of every file in a proxy's state directory: a line that names the format and its version,
 //! then JSON values, one to a line, each behind its CRC-32.
 
-use std::{fs, io, ops::Range, path::Path};
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    ops::Range,
+    path::Path,
+};
 
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -54,4 +59,15 @@ pub fn find(file: &[u8], format: &str) -> io::Result<Vec<Range<usize>>> {
 pub fn read_all<T: DeserializeOwned>(path: &Path, format: &str) -> io::Result<Vec<T>> {
     let file = fs::read(path)?;
     find(&file, format)?.into_iter().map(|line| parse(&file[line])).collect()
+}
+
+/// Even after a power cut, a reader finds the old file or the new one. Returns the new one, open at its end.
+pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<File> {
+    let draft = path.with_extension("draft");
+    let mut file = File::create(&draft)?;
+    file.write_all(bytes)?;
+    file.sync_data()?;
+    fs::rename(draft, path)?;
+    path.parent().map_or(Ok(()), |dir| File::open(dir)?.sync_all())?;
+    Ok(file)
 }

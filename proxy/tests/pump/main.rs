@@ -2,6 +2,7 @@
 //! process, so this binary has one test.
 
 mod counting;
+#[expect(dead_code, reason = "the tests of ownership use the rest")]
 mod rig;
 
 use std::sync::atomic::Ordering::Relaxed;
@@ -43,7 +44,7 @@ fn the_pump_allocates_nothing_per_frame() {
     // A stream's three buffers each grow to fit at most three frames, whenever timing first makes them needed.
     assert!(allocations <= (STREAMS * 3 * 3) as u64, "{allocations} allocations for {frames} frames");
     for line in &lines {
-        assert_eq!(line.metered.load(Relaxed), line.tokens);
+        assert_eq!(line.meter.tokens.load(Relaxed), line.tokens);
     }
 
     let before = counting::allocations();

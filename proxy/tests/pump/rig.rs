@@ -5,12 +5,12 @@ use std::{
     net::{SocketAddr, TcpListener, TcpStream},
     sync::{
         Arc,
-        atomic::{AtomicU32, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
     },
     time::Duration,
 };
 
-use pingora_core::protocols::{http::ServerSession, l4};
+use pingora_core::protocols::http::ServerSession;
 use saltgate_core::{
     catalog::Endpoint,
     ids::RequestId,
@@ -18,18 +18,29 @@ use saltgate_core::{
     time::UnixMs,
     usage::{Outcome, Progress},
 };
+use saltgate_net::{Channel, tls::Trust};
 use saltgate_proxy::{
-    relay::{DriverChoice, Failure, Job, Lease, Metering, Relay, Settings},
+    relay::{DriverChoice, Failure, Job, Lease, Metering, Origin, Relay, Settings},
     request::{Request, Stamp},
+    socket::Socket,
 };
 use tokio::runtime::{Builder, Runtime};
 
 const REQUEST: &str = r#"{"model":"m","prompt":"p","stream":true}"#;
-const OPENING: &str = r#"data: {"choices":[{"index":0,"text":"word","finish_reason":null}]"#;
-const RELAYED: &[u8] =
-    b"44\r\ndata: {\"choices\":[{\"index\":0,\"text\":\"word\",\"finish_reason\":null}]}\n\n\r\n";
+const OPENING: &str = r#"data: {"choices":[{"index":0,"finish_reason":null,"text":"#;
 
-struct Tokens(Arc<AtomicU32>);
+/// What a stream's meter has seen, and what it is to do.
+#[derive(Default)]
+pub struct Meter {
+    pub tokens: AtomicU32,
+    pub is_finished: AtomicBool,
+    pub is_revoked: AtomicBool,
+    pub panics: AtomicBool,
+    /// Keeps the thread that reads the stream's next frame from going on.
+    pub holds: AtomicBool,
+}
+
+struct Tokens(Arc<Meter>);
 
 impl Metering for Tokens {
     fn request_id(&self) -> RequestId {
@@ -37,43 +48,52 @@ impl Metering for Tokens {
     }
 
     fn observe(&mut self, progress: Progress) {
-        self.0.store(progress.completion, Relaxed);
+        while self.0.holds.load(Relaxed) {
+            std::thread::yield_now();
+        }
+        assert!(!self.0.panics.load(Relaxed), "this panic is the test's own");
+        self.0.tokens.store(progress.completion, Relaxed);
     }
 
     fn is_revoked(&self) -> bool {
-        false
+        self.0.is_revoked.load(Relaxed)
     }
 
-    fn finish(self: Box<Self>, _: Outcome) {}
+    fn finish(self: Box<Self>, _: Outcome) {
+        self.0.is_finished.store(true, Relaxed);
+    }
 }
 
-struct Engine(SocketAddr);
+struct Engine(SocketAddr, Origin);
 
 impl Lease for Engine {
     fn address(&self) -> SocketAddr {
         self.0
     }
 
-    fn host(&self) -> &str {
-        "engine"
+    fn origin(&self) -> &Origin {
+        &self.1
     }
 
     fn failed(&mut self, _: Failure) {}
 }
 
 pub struct Rig {
-    relay: Arc<Relay>,
+    pub relay: Arc<Relay>,
     runtime: Runtime,
     listener: TcpListener,
 }
 
 /// One stream.
 pub struct Line {
-    client: TcpStream,
-    engine: TcpStream,
+    pub client: TcpStream,
+    pub engine: TcpStream,
+    /// In every frame, with the frame's number, so that no two frames of any streams are alike.
+    name: u32,
+    relayed: u32,
     scratch: Vec<u8>,
     pub tokens: u32,
-    pub metered: Arc<AtomicU32>,
+    pub meter: Arc<Meter>,
 }
 
 impl Rig {
@@ -81,7 +101,7 @@ impl Rig {
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let settings =
             Settings { driver: DriverChoice::Pump, comment_interval_ms: 600_000, ..Settings::default() };
-        let relay = runtime.block_on(async { Relay::start(&settings) }).unwrap().into();
+        let relay = runtime.block_on(async { Relay::start(&settings, Trust::default()) }).unwrap().into();
         Self { relay, runtime, listener: TcpListener::bind("127.0.0.1:0").unwrap() }
     }
 
@@ -94,21 +114,32 @@ impl Rig {
         let address = self.listener.local_addr().unwrap();
         let mut client = tuned(TcpStream::connect(address).unwrap());
         client.write_all(b"POST / HTTP/1.1\r\nhost: proxy\r\ncontent-length: 0\r\n\r\n").unwrap();
-        let (accepted, relay, metered) = (self.accept(), self.relay.clone(), Arc::<AtomicU32>::default());
+        let (accepted, relay, metered) = (self.accept(), self.relay.clone(), Arc::<Meter>::default());
         let meter = Box::new(Tokens(metered.clone()));
         self.runtime.spawn(async move {
             accepted.set_nonblocking(true).unwrap();
-            let stream = l4::stream::Stream::from(tokio::net::TcpStream::from_std(accepted).unwrap());
+            let stream = Socket(Channel::Left(tokio::net::TcpStream::from_std(accepted).unwrap()));
             let mut session = ServerSession::new_http1(Box::new(stream));
             session.read_request().await.unwrap();
             let request = Request::parse(Endpoint::Completions, REQUEST.into()).unwrap().into();
             let stamp = Stamp { model: "m", max_tokens: 1, salt: &Salt::random(), priority: 0 };
-            let mut engine = Some(Engine(address));
-            relay.serve(session, Job { meter, request, stamp, headers: Vec::new() }, || engine.take()).await;
+            let mut engine = Some(Engine(address, Origin::of("http://engine").unwrap()));
+            relay
+                .serve(session, Job { meter, request, stamp, headers: Vec::new(), body_guard: None }, || {
+                    engine.take()
+                })
+                .await;
         });
 
-        let mut line =
-            Line { client, engine: self.accept(), scratch: Vec::with_capacity(4096), tokens: 0, metered };
+        let mut line = Line {
+            client,
+            engine: self.accept(),
+            name: rand::random(),
+            relayed: 0,
+            scratch: Vec::with_capacity(4096),
+            tokens: 0,
+            meter: metered,
+        };
         line.engine.write_all(b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n").unwrap();
         line.emit(1, None);
         let mut head = Vec::new();
@@ -139,8 +170,12 @@ impl Line {
         for _ in 0..frames {
             self.tokens += 1;
             let (usage, tokens) = (r#","usage":{"prompt_tokens":1,"completion_tokens":"#, self.tokens);
-            let size = OPENING.len() + usage.len() + 10;
-            write!(self.scratch, "{size:x}\r\n{OPENING}{usage}{tokens:6}}}}}\n\n\r\n").unwrap();
+            let (size, name) = (OPENING.len() + usage.len() + 30, self.name);
+            write!(
+                self.scratch,
+                "{size:x}\r\n{OPENING}\"{name:08x}{tokens:8}\"}}]{usage}{tokens:6}}}}}\n\n\r\n"
+            )
+            .unwrap();
         }
         let (first, second) = self.scratch.split_at(cut.unwrap_or(0));
         self.engine.write_all(first).unwrap();
@@ -150,9 +185,27 @@ impl Line {
     /// The client reads frames, which must have lost their usage and nothing else.
     pub fn expect(&mut self, frames: usize) {
         for _ in 0..frames {
-            let mut frame = [0; RELAYED.len()];
-            self.client.read_exact(&mut frame).unwrap();
-            assert_eq!(frame, RELAYED);
+            assert!(self.next_is_own(), "frame {} of a stream is not its own", self.relayed);
         }
+    }
+
+    /// Reads as much as one frame would take, and says whether that was this stream's next.
+    pub fn next_is_own(&mut self) -> bool {
+        const SIZE: usize = OPENING.len() + 23;
+        let (mut frame, mut expected, name) = ([0; SIZE + 6], [0; SIZE + 6], self.name);
+        self.relayed += 1;
+        write!(&mut expected[..], "{SIZE:x}\r\n{OPENING}\"{name:08x}{:8}\"}}]}}\n\n\r\n", self.relayed)
+            .unwrap();
+        let is_read = self.client.read_exact(&mut frame).is_ok();
+        self.scratch.clear();
+        self.scratch.extend(frame);
+        is_read && frame == expected
+    }
+
+    /// Reads this stream's own frames to their end, and returns all that follows them.
+    pub fn read_to_end(&mut self) -> String {
+        while self.next_is_own() {}
+        let _ = self.client.read_to_end(&mut self.scratch);
+        String::from_utf8_lossy(&self.scratch).into_owned()
     }
 }

@@ -1,11 +1,13 @@
 //! Learns from each engine which models it serves.
 
 use std::io::Read;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use reqwest::StatusCode;
 use reqwest::blocking::Client;
+use saltgate_net::tls;
 use serde::Deserialize;
 use serde_json::json;
 use url::Url;
@@ -42,14 +44,18 @@ struct Card {
 pub fn engine_url(text: &str) -> Result<String, &'static str> {
     let is_bare = |url: &Url| {
         let extras = url.username().len() + url.password().or(url.query()).map_or(0, str::len);
-        url.scheme() == "http" && extras == 0 && matches!(url.path().trim_end_matches('/'), "" | "/v1")
+        matches!(url.scheme(), "http" | "https")
+            && extras == 0
+            && matches!(url.path().trim_end_matches('/'), "" | "/v1")
     };
-    let url = Url::parse(text).ok().filter(is_bare).ok_or("an engine's URL is http://host:port")?;
-    Ok(format!("http://{}:{}", url.host_str().unwrap_or_default(), url.port().unwrap_or(80)))
+    let url = Url::parse(text).ok().filter(is_bare).ok_or("an engine's URL is http[s]://host:port")?;
+    let (host, port) = (url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or_default());
+    Ok(format!("{}://{host}:{port}", url.scheme()))
 }
 
-pub fn discover(engines: &[String]) -> anyhow::Result<Vec<Offer>> {
-    let http = Client::builder().no_proxy().tls_certs_only([]).timeout(ANSWER_LIMIT).build()?;
+pub fn discover(engines: &[String], ca_file: Option<&Path>) -> anyhow::Result<Vec<Offer>> {
+    let trust = tls::client_config(tls::roots(ca_file).context("proxy.engine_ca_file")?);
+    let http = Client::builder().no_proxy().tls_backend_preconfigured(trust).timeout(ANSWER_LIMIT).build()?;
     let mut offers: Vec<Offer> = Vec::new();
     for url in engines {
         let cards = list(&http, url).with_context(|| format!("cannot learn which models {url} serves"))?;
@@ -107,9 +113,10 @@ mod tests {
         for text in ["http://GPU-1:8000", "http://gpu-1:8000/", "http://gpu-1:8000/v1/"] {
             assert_eq!(engine_url(text).unwrap(), "http://gpu-1:8000");
         }
+        assert_eq!(engine_url("https://gpu-1").unwrap(), "https://gpu-1:443");
         assert_eq!(engine_url("http://[::1]").unwrap(), "http://[::1]:80");
         for text in
-            ["gpu-1:8000", "cpu", "https://gpu-1", "http://gpu-1/v2", "http://a:b@gpu-1", "http://gpu-1?x"]
+            ["gpu-1:8000", "cpu", "ftp://gpu-1", "http://gpu-1/v2", "http://a:b@gpu-1", "http://gpu-1?x"]
         {
             assert!(engine_url(text).is_err(), "{text}");
         }

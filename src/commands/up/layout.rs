@@ -47,8 +47,13 @@ impl Layout {
         ensure!(dir.to_str().is_some(), "the path {} is not UTF-8", dir.display());
         let Config { proxy, control } = load(args, &dir)?;
         proxy.check()?;
-        proxy.relay.check()?;
-        let proxy_stop_limit = Duration::from_millis(proxy.relay.shutdown_grace_ms) + EXIT_MARGIN;
+        ensure!(
+            control.tls_cert_file.is_none(),
+            "`up` reaches control over loopback without TLS; unset control.tls_cert_file, or deploy as in \
+             docs/deployment.md"
+        );
+        let stop_ms = proxy.drain_delay_ms + proxy.relay.shutdown_grace_ms;
+        let proxy_stop_limit = Duration::from_millis(stop_ms) + EXIT_MARGIN;
         let output = outlast_earlier_daemons(&dir, proxy_stop_limit)?;
 
         let mut ports = Ports::default();
@@ -62,16 +67,14 @@ impl Layout {
         let control_metrics = ports.reserve(control.metrics_listen, 0, "control.metrics_listen")?;
         let simulator = if args.engines.is_empty() { Some(Port::reserve(ANY_PORT.parse()?)?) } else { None };
 
-        let token_file = &control.admin_token_file;
-        let token = fs::read_to_string(token_file)
-            .with_context(|| format!("cannot read {}", token_file.display()))?;
+        let tokens = local::read_secrets(&control.admin_token_file)?;
         let (cluster, database_url) =
             database(&dir, control.database_url.as_ref().map(|url| url.expose_secret()))?;
         Ok(Self {
             dir,
             cluster,
             database_url,
-            admin_token: token.trim().to_owned(),
+            admin_token: tokens[0].expose_secret().to_owned(),
             proxies,
             proxy_stop_limit,
             admin,
@@ -125,6 +128,8 @@ impl Layout {
                 ("proxy.listen", listen.address().to_string()),
                 ("proxy.metrics_listen", metrics.address().to_string()),
                 ("proxy.workers", self.workers.to_string()),
+                // A successor would not be a child of `up`, which would start another beside it.
+                ("proxy.upgrade_timeout_ms", "0".to_owned()),
                 ("proxy.control", self.sync_address().to_string()),
                 ("proxy.state_dir", self.dir.join(format!("proxy-{index}")).display().to_string()),
             ];
@@ -146,7 +151,7 @@ impl Layout {
     }
 }
 
-fn load(args: &Args, dir: &Path) -> anyhow::Result<Config> {
+pub fn load(args: &Args, dir: &Path) -> anyhow::Result<Config> {
     let mut layers = Layers::default();
     for key in ["proxy.metrics_listen", "control.sync_listen", "control.metrics_listen"] {
         layers.set(key, ANY_PORT)?;

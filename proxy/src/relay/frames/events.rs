@@ -90,8 +90,8 @@ impl Splitter {
             return !self.lines.is_empty();
         }
         if line.starts_with(DATA) {
-            // To JSON the space that this leaves between two data lines is as good as their line break.
-            self.lines[self.line_start..][..DATA.len()].fill(b' ');
+            // To JSON a tab is as good as the line break between two data lines, and as bad inside a string.
+            self.lines[self.line_start..][..DATA.len()].fill(b'\t');
             self.line_start = self.lines.len();
         } else {
             self.lines.truncate(self.line_start);

@@ -1,9 +1,11 @@
 //! Finds what the relay needs in an engine's JSON, in one pass and without allocating.
 //!
-//! It follows the structure, so text inside a string, or a name at another depth, never matches. It does
-//! not check the values that it skips.
+//! It follows the structure, so text inside a string, or a name at another depth, never matches. A member that
+//! it reads may not appear twice, since parsers differ on which of two counts.
 
 use std::ops::Range;
+
+use crate::json::{Scanner, decode};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
@@ -25,156 +27,88 @@ pub struct Findings {
 
 /// Calls `finished` with the index of each choice that has a `finish_reason`. None for what is no object.
 pub fn scan(json: &[u8], mut finished: impl FnMut(u32)) -> Option<Findings> {
-    let mut cursor = Cursor { json, at: 0 };
+    let mut scanner = Scanner::new(str::from_utf8(json).ok()?);
     let mut found = Findings::default();
-    cursor.members(|cursor, name, start| {
+    members(&mut scanner, ["usage", "choices", "error"], |scanner, name, start| {
+        let is_null = scanner.eat("null");
         match name {
-            b"usage" if !found.usage_span.is_empty() => return None,
-            b"usage" => {
-                found.usage = if cursor.null() { None } else { Some(cursor.usage()?) };
-                let comma_follows = json[start] != b',' && cursor.peek()? == b',';
-                found.usage_span = start..cursor.at + usize::from(comma_follows);
+            "usage" => {
+                found.usage = if is_null { None } else { Some(usage(scanner)?) };
+                let end = scanner.mark();
+                found.usage_span = start..end + usize::from(json[start] != b',' && scanner.peek() == b',');
             }
-            b"choices" | b"error" if cursor.null() => {}
-            b"choices" => {
+            _ if is_null => {}
+            "choices" => {
                 found.has_choices = true;
-                cursor.choices(|index, is_finished| {
+                choices(scanner, |index, is_finished| {
                     found.choice.get_or_insert(index);
                     if is_finished {
                         finished(index);
                     }
                 })?;
             }
-            _ => {
-                found.error |= name == b"error";
-                cursor.skip()?;
-            }
+            _ => found.error = scanner.value().map(|_| true).ok()?,
         }
         Some(())
     })?;
-    cursor.peek().is_none().then_some(found)
+    scanner.finish().ok().map(|()| found)
 }
 
-struct Cursor<'a> {
-    json: &'a [u8],
-    at: usize,
-}
-
-impl<'a> Cursor<'a> {
-    fn choices(&mut self, mut each: impl FnMut(u32, bool)) -> Option<()> {
-        self.eat(b'[').then_some(())?;
-        while !self.eat(b']') {
-            self.eat(b',');
-            let (mut index, mut finished) = (0, false);
-            self.members(|cursor, name, _| match name {
-                b"index" => cursor.count().map(|count| index = count),
-                _ => {
-                    finished |= name == b"finish_reason" && cursor.peek()? == b'"';
-                    cursor.skip()
-                }
-            })?;
-            each(index, finished);
-        }
-        Some(())
-    }
-
-    fn usage(&mut self) -> Option<Usage> {
-        let mut usage = Usage::default();
-        self.members(|cursor, name, _| match name {
-            _ if cursor.null() => Some(()),
-            b"prompt_tokens" => cursor.count().map(|count| usage.prompt = count),
-            b"completion_tokens" => cursor.count().map(|count| usage.completion = count),
-            b"prompt_tokens_details" => cursor.members(|cursor, name, _| match name {
-                _ if cursor.null() => Some(()),
-                b"cached_tokens" => cursor.count().map(|count| usage.cached = Some(count)),
-                _ => cursor.skip(),
-            }),
-            _ => cursor.skip(),
+fn choices(scanner: &mut Scanner<'_>, mut each: impl FnMut(u32, bool)) -> Option<()> {
+    scanner.expect("[").ok()?;
+    let mut first = true;
+    while scanner.next("]", std::mem::take(&mut first)).ok()? {
+        let (mut index, mut finished) = (0, false);
+        members(scanner, ["index", "finish_reason"], |scanner, name, _| match name {
+            "index" => count(scanner).map(|count| index = count),
+            _ => scanner.value().ok().map(|reason| finished = reason.starts_with('"')),
         })?;
-        Some(usage)
+        each(index, finished);
     }
+    Some(())
+}
 
-    /// Calls `member` at each value of an object, with its name and the offset of the comma before that
-    /// name, or of the first name itself.
-    fn members(&mut self, mut member: impl FnMut(&mut Self, &'a [u8], usize) -> Option<()>) -> Option<()> {
-        self.eat(b'{').then_some(())?;
-        let mut first = true;
-        while !self.eat(b'}') {
-            let start = self.at;
-            (std::mem::take(&mut first) || self.eat(b',')).then_some(())?;
-            let name = self.string()?;
-            self.eat(b':').then_some(())?;
-            member(self, name, start)?;
+fn usage(scanner: &mut Scanner<'_>) -> Option<Usage> {
+    let mut usage = Usage::default();
+    let names = ["prompt_tokens", "completion_tokens", "prompt_tokens_details"];
+    members(scanner, names, |scanner, name, _| match name {
+        _ if scanner.eat("null") => Some(()),
+        "prompt_tokens" => count(scanner).map(|count| usage.prompt = count),
+        "completion_tokens" => count(scanner).map(|count| usage.completion = count),
+        _ => members(scanner, ["cached_tokens"], |scanner, _, _| {
+            usage.cached = if scanner.eat("null") { None } else { Some(count(scanner)?) };
+            Some(())
+        }),
+    })?;
+    Some(usage)
+}
+
+/// Calls `member` at the value of each of `names`, with the offset of the comma before that name, or of the
+/// first name itself. It checks and skips the other members.
+#[inline(always)]
+fn members<const N: usize>(
+    scanner: &mut Scanner<'_>,
+    names: [&'static str; N],
+    mut member: impl FnMut(&mut Scanner<'_>, &'static str, usize) -> Option<()>,
+) -> Option<()> {
+    scanner.expect("{").ok()?;
+    let (mut first, mut seen) = (true, [false; N]);
+    loop {
+        let start = scanner.mark();
+        if !scanner.next("}", std::mem::take(&mut first)).ok()? {
+            return Some(());
         }
-        Some(())
-    }
-
-    /// Counts brackets in place of recursing, so that no nesting can exhaust the stack.
-    fn skip(&mut self) -> Option<()> {
-        let mut depth = 0usize;
-        loop {
-            match self.peek()? {
-                b'"' => drop(self.string()?),
-                b'{' | b'[' => (depth, self.at) = (depth + 1, self.at + 1),
-                b'}' | b']' => (depth, self.at) = (depth.checked_sub(1)?, self.at + 1),
-                b',' | b':' if depth > 0 => self.at += 1,
-                _ => {
-                    let is_literal =
-                        |byte: &&u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'+' | b'.');
-                    let len = self.json[self.at..].iter().take_while(is_literal).count();
-                    self.at += (len > 0).then_some(len)?;
-                }
-            }
-            if depth == 0 {
-                return Some(());
-            }
-        }
-    }
-
-    /// The text between the quotes, its escapes left as they are.
-    fn string(&mut self) -> Option<&'a [u8]> {
-        self.eat(b'"').then_some(())?;
-        let start = self.at;
-        loop {
-            self.at += memchr::memchr2(b'"', b'\\', self.json.get(self.at..)?)? + 1;
-            if self.json[self.at - 1] == b'"' {
-                return Some(&self.json[start..self.at - 1]);
-            }
-            self.at += 1;
+        let name = decode(scanner.key().ok()?);
+        match names.iter().position(|&known| known == name) {
+            Some(index) if std::mem::replace(&mut seen[index], true) => return None,
+            Some(index) => member(scanner, names[index], start)?,
+            None => drop(scanner.value().ok()?),
         }
     }
+}
 
-    /// Saturates, which makes the usage record an impossible one.
-    fn count(&mut self) -> Option<u32> {
-        self.peek().filter(u8::is_ascii_digit)?;
-        let mut count = 0u32;
-        while let Some(digit) = self.json.get(self.at).filter(|byte| byte.is_ascii_digit()) {
-            count = count.saturating_mul(10).saturating_add(u32::from(digit - b'0'));
-            self.at += 1;
-        }
-        Some(count)
-    }
-
-    fn null(&mut self) -> bool {
-        let found = self.peek() == Some(b'n') && self.json[self.at..].starts_with(b"null");
-        self.at += 4 * usize::from(found);
-        found
-    }
-
-    fn eat(&mut self, byte: u8) -> bool {
-        let found = self.peek() == Some(byte);
-        self.at += usize::from(found);
-        found
-    }
-
-    /// Moves to the next byte that is not white space.
-    fn peek(&mut self) -> Option<u8> {
-        loop {
-            let byte = *self.json.get(self.at)?;
-            if byte > b' ' {
-                return Some(byte);
-            }
-            self.at += 1;
-        }
-    }
+/// Saturates, which makes the usage record an impossible one.
+fn count(scanner: &mut Scanner<'_>) -> Option<u32> {
+    let mut digits = scanner.number().ok()?.chars().map(|digit| digit.to_digit(10));
+    digits.try_fold(0u32, |count, digit| Some(count.saturating_mul(10).saturating_add(digit?)))
 }

@@ -29,6 +29,8 @@ const LAYOUT: Layout = match Layout::from_size_align(RING_BYTES + COUNT as usize
 pub struct Buffers {
     memory: NonNull<u8>,
     tail: u16,
+    /// Which of them the kernel does not have. It turns a mistake about an owner into a panic.
+    is_out: [bool; COUNT as usize],
 }
 
 /// A buffer that the kernel has filled and will not touch until it is recycled.
@@ -38,14 +40,6 @@ pub struct Filled {
     len: usize,
 }
 
-impl Filled {
-    /// # Safety
-    /// A completion must have named this buffer and length, and no other `Filled` may be made from it.
-    pub unsafe fn new(id: u16, len: usize) -> Self {
-        Self { id, len }
-    }
-}
-
 impl Buffers {
     /// The memory is freed only by dropping the result, which must wait until no receive is in flight.
     pub fn register(submitter: &Submitter<'_>) -> io::Result<ManuallyDrop<Self>> {
@@ -53,11 +47,22 @@ impl Buffers {
         let memory = NonNull::new(unsafe { alloc::alloc(LAYOUT) }).ok_or(io::ErrorKind::OutOfMemory)?;
         // SAFETY: the allocation starts with this many bytes. The buffers are read only where a receive wrote.
         unsafe { memory.write_bytes(0, RING_BYTES) };
-        let mut buffers = Self { memory, tail: 0 };
+        let mut buffers = Self { memory, tail: 0, is_out: [true; COUNT as usize] };
         (0..COUNT).for_each(|id| buffers.recycle(Filled { id, len: 0 }));
         // SAFETY: the memory holds `COUNT` entries, and the caller keeps it while the kernel may use them.
         unsafe { submitter.register_buf_ring_with_flags(memory.as_ptr() as u64, COUNT, GROUP, 0)? };
         Ok(ManuallyDrop::new(buffers))
+    }
+
+    /// # Safety
+    /// A completion must have named this buffer and length.
+    pub unsafe fn take(&mut self, id: u16, len: usize) -> Filled {
+        assert!(!std::mem::replace(&mut self.is_out[usize::from(id)], true), "a buffer has two owners");
+        Filled { id, len }
+    }
+
+    pub fn are_all_back(&self) -> bool {
+        !self.is_out.contains(&true)
     }
 
     pub fn bytes<'a>(&'a self, filled: &'a mut Filled) -> &'a mut [u8] {
@@ -66,6 +71,7 @@ impl Buffers {
     }
 
     pub fn recycle(&mut self, filled: Filled) {
+        self.is_out[usize::from(filled.id)] = false;
         let entries = self.memory.cast::<BufRingEntry>().as_ptr();
         // SAFETY: the index is within the ring. The kernel has consumed that entry, since a buffer is out, and
         // it reads the ring only while this thread is in a system call.

@@ -45,6 +45,10 @@ impl Reactor {
     pub fn run(mut self) {
         let mut completions = Vec::with_capacity(1024);
         while !(self.closed && self.is_empty()) {
+            debug_assert!(
+                !self.is_empty() || self.ring.buffers.are_all_back(),
+                "a stream left with a buffer"
+            );
             if !self.ticking && !self.is_empty() {
                 self.ring.await_tick();
                 self.ticking = true;
@@ -76,6 +80,9 @@ impl Reactor {
                 self.read_mail();
             }
             _ => {
+                if completion.result == -libc::ENOBUFS {
+                    self.counters.count_buffer_shortage();
+                }
                 let index = completion.slot;
                 let slot = self.slots[index].as_mut().expect("a slot outlives its operations");
                 let frames = slot.complete(completion, &mut self.ring);

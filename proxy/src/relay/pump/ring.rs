@@ -115,7 +115,7 @@ impl Ring {
             self.sends_in_place -= usize::from(op == Op::SendInPlace);
             // SAFETY: this completion names the buffer, and is read once.
             let filled = cqueue::buffer_select(entry.flags())
-                .map(|id| unsafe { Filled::new(id, result.max(0) as usize) });
+                .map(|id| unsafe { self.buffers.take(id, result.max(0) as usize) });
             Completion {
                 op,
                 slot: (entry.user_data() >> 8) as usize,

@@ -38,7 +38,7 @@ pub struct Slot {
 
 impl Slot {
     pub fn new(arrival: Arrival, index: usize) -> Self {
-        let (client, idle) = (arrival.cargo.client.id(), Flight::Idle);
+        let (client, idle) = (arrival.cargo.client.tcp().as_raw_fd(), Flight::Idle);
         Self {
             arrival,
             index,

@@ -1,13 +1,13 @@
 //! The scanner beside `serde_json`.
 
-use proptest::prelude::*;
+use proptest::{prelude::*, test_runner::RngSeed};
 use saltgate_core::catalog::Endpoint::Chat;
 use serde_json::Value;
 
 use super::{forwarded, parse};
-use crate::request::{
-    Request,
-    scan::{MAX_DEPTH, Scanner},
+use crate::{
+    json::{MAX_DEPTH, Scanner},
+    request::Request,
 };
 
 const RICH: &str = r#"{"model":"m","stream":true,"stream_options":{"include_usage":true},"stop":["a"],"n":2,
@@ -82,7 +82,7 @@ fn no_damage_to_a_body_lets_malformed_json_in_or_out() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 20_000, failure_persistence: None, ..Default::default() })]
+    #![proptest_config(ProptestConfig { cases: 20_000, failure_persistence: None, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
     #[test]
     fn the_scanner_accepts_exactly_what_serde_json_does(

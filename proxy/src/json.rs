@@ -1,17 +1,24 @@
 //! A strict JSON scanner that hands out slices of its input.
 //!
-//! A general parser would decode each string only for us to encode it again, and the prompt is nearly all
-//! of a request. Whatever this accepts, `serde_json` reads too.
+//! A general parser would decode each string only for us to encode it again, and text is nearly all of a
+//! request or a reply. It accepts what `serde_json` does, up to a depth.
 
 use std::borrow::Cow;
 
-use crate::refusal::Refusal;
+use wide::u8x16;
 
 /// The deepest nesting inside one value of the user's own data.
 pub const MAX_DEPTH: usize = 100;
+const TOO_DEEP: &str = "a value is nested more than 100 deep";
 
 /// A float's range ends near 1e308, so a shorter number with no exponent is within it.
 const SAFE_NUMBER_BYTES: usize = 300;
+
+#[derive(Debug)]
+pub struct Malformed {
+    pub at: usize,
+    pub cause: &'static str,
+}
 
 #[derive(Clone)]
 pub struct Scanner<'a> {
@@ -21,7 +28,7 @@ pub struct Scanner<'a> {
 
 /// The text of a string that the scanner has accepted.
 pub fn decode(json: &str) -> Cow<'_, str> {
-    if json.contains('\\') {
+    if memchr::memchr(b'\\', json.as_bytes()).is_some() {
         serde_json::from_str::<String>(json).unwrap_or_default().into()
     } else {
         json.get(1..json.len().saturating_sub(1)).unwrap_or_default().into()
@@ -52,57 +59,69 @@ impl<'a> Scanner<'a> {
     }
 
     /// Consumes `token` if it is next.
+    #[inline(always)]
     pub fn eat(&mut self, token: &str) -> bool {
-        let mark = self.mark();
-        let found = self.text.as_bytes()[mark..].starts_with(token.as_bytes());
+        let found = self.peek() == token.as_bytes()[0]
+            && (token.len() == 1 || self.text.as_bytes()[self.at..].starts_with(token.as_bytes()));
         self.at += if found { token.len() } else { 0 };
         found
     }
 
-    pub fn expect(&mut self, token: &str) -> Result<(), Refusal> {
-        if self.eat(token) { Ok(()) } else { Err(self.error(&format!("expected `{token}`"))) }
+    /// `token` opens a string, an object or a list, or is a colon.
+    #[inline(always)]
+    pub fn expect(&mut self, token: &str) -> Result<(), Malformed> {
+        if self.eat(token) {
+            return Ok(());
+        }
+        Err(self.error(match token {
+            "{" => "expected `{`",
+            "[" => "expected `[`",
+            ":" => "expected `:`",
+            _ => "expected `\"`",
+        }))
     }
 
     /// Steps to the next element of an open object or list. False once `close` has been consumed.
-    pub fn next(&mut self, close: &str, first: bool) -> Result<bool, Refusal> {
+    #[inline(always)]
+    pub fn next(&mut self, close: &str, first: bool) -> Result<bool, Malformed> {
         if self.eat(close) {
             Ok(false)
         } else if first || self.eat(",") {
             Ok(true)
         } else {
-            Err(self.error(&format!("expected `,` or `{close}`")))
+            Err(self.error(if close == "}" { "expected `,` or `}`" } else { "expected `,` or `]`" }))
         }
     }
 
     /// A member's name as JSON, and the colon after it.
-    pub fn key(&mut self) -> Result<&'a str, Refusal> {
+    pub fn key(&mut self) -> Result<&'a str, Malformed> {
         let key = self.string()?;
         self.expect(":")?;
         Ok(key)
     }
 
     /// A string, with its quotes and escapes.
-    pub fn string(&mut self) -> Result<&'a str, Refusal> {
+    pub fn string(&mut self) -> Result<&'a str, Malformed> {
         let mark = self.mark();
         self.expect("\"")?;
         loop {
-            let rest = &self.text.as_bytes()[self.at..];
-            let Some(run) = memchr::memchr2(b'"', b'\\', rest) else {
-                return Err(self.error("a string is not closed"));
-            };
-            // With no early exit, the compiler vectorises this.
-            if rest[..run].iter().fold(u8::MAX, |least, &byte| least.min(byte)) < b' ' {
-                return Err(self.error("a string has a control character that is not escaped"));
+            self.at += plain_run(&self.text.as_bytes()[self.at..]);
+            match self.text.as_bytes().get(self.at) {
+                Some(b'"') => {
+                    self.at += 1;
+                    return Ok(self.since(mark));
+                }
+                Some(b'\\') => {
+                    self.at += 1;
+                    self.escape()?;
+                }
+                Some(_) => return Err(self.error("a string has a control character that is not escaped")),
+                None => return Err(self.error("a string is not closed")),
             }
-            self.at += run + 1;
-            if rest[run] == b'"' {
-                return Ok(self.since(mark));
-            }
-            self.escape()?;
         }
     }
 
-    pub fn number(&mut self) -> Result<&'a str, Refusal> {
+    pub fn number(&mut self) -> Result<&'a str, Malformed> {
         let mark = self.mark();
         self.skip(b"-");
         let mut valid = self.skip(b"0") || self.digits();
@@ -127,13 +146,13 @@ impl<'a> Scanner<'a> {
     }
 
     /// Any value, exactly as written.
-    pub fn value(&mut self) -> Result<&'a str, Refusal> {
+    pub fn value(&mut self) -> Result<&'a str, Malformed> {
         let mark = self.mark();
         self.nested(MAX_DEPTH)?;
         Ok(self.since(mark))
     }
 
-    pub fn finish(&mut self) -> Result<(), Refusal> {
+    pub fn finish(&mut self) -> Result<(), Malformed> {
         if self.mark() == self.text.len() {
             Ok(())
         } else {
@@ -141,7 +160,7 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    fn nested(&mut self, depth_left: usize) -> Result<(), Refusal> {
+    fn nested(&mut self, depth_left: usize) -> Result<(), Malformed> {
         let close = match self.peek() {
             b'"' => return self.string().map(drop),
             b'-' | b'0'..=b'9' => return self.number().map(drop),
@@ -151,7 +170,7 @@ impl<'a> Scanner<'a> {
             _ => return Err(self.error("expected a value")),
         };
         if depth_left == 0 {
-            return Err(self.error(&format!("a value is nested more than {MAX_DEPTH} deep")));
+            return Err(self.error(TOO_DEEP));
         }
         self.at += 1;
         let mut first = true;
@@ -164,8 +183,9 @@ impl<'a> Scanner<'a> {
         Ok(())
     }
 
-    fn escape(&mut self) -> Result<(), Refusal> {
-        if self.skip(b"\"\\/bfnrt") {
+    fn escape(&mut self) -> Result<(), Malformed> {
+        if matches!(self.byte(), b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't') {
+            self.at += 1;
             return Ok(());
         }
         // Half a surrogate pair is no character. Python would accept it, and its tokenizer then fail.
@@ -195,8 +215,9 @@ impl<'a> Scanner<'a> {
         self.at > start
     }
 
+    #[inline(always)]
     fn skip(&mut self, one_of: &[u8]) -> bool {
-        let found = one_of.contains(&self.byte());
+        let found = one_of.iter().any(|&byte| byte == self.byte());
         self.at += usize::from(found);
         found
     }
@@ -205,10 +226,22 @@ impl<'a> Scanner<'a> {
         self.text.as_bytes().get(self.at).copied().unwrap_or(0)
     }
 
-    fn error(&self, cause: &str) -> Refusal {
-        Refusal::Invalid {
-            param: None,
-            message: format!("The body is not valid JSON at byte {}: {cause}.", self.at),
+    fn error(&self, cause: &'static str) -> Malformed {
+        Malformed { at: self.at, cause }
+    }
+}
+
+/// How many bytes come before a quote, a backslash or a control character. One pass looks for all three.
+#[inline(always)]
+fn plain_run(bytes: &[u8]) -> usize {
+    let (blocks, tail) = bytes.as_chunks::<16>();
+    for (index, &block) in blocks.iter().enumerate() {
+        let block = u8x16::from_array(block);
+        let is_control = block.min(u8x16::splat(b' ' - 1)).simd_eq(block);
+        let stops = is_control | block.simd_eq(u8x16::splat(b'"')) | block.simd_eq(u8x16::splat(b'\\'));
+        if let found @ 1.. = stops.to_bitmask() {
+            return index * 16 + found.trailing_zeros() as usize;
         }
     }
+    blocks.len() * 16 + tail.iter().take_while(|&&byte| byte >= b' ' && byte != b'"' && byte != b'\\').count()
 }

@@ -1,0 +1,12 @@
+//! What both ends of a connection share: TLS, secrets that reload, and the sync link's framing.
+
+mod reloaded;
+pub mod secrets;
+pub mod sync;
+pub mod tls;
+
+use tokio::net::TcpStream;
+use tokio_util::either::Either;
+
+/// A connection with or without TLS. The session is boxed, so that a plain one carries no room for it.
+pub type Channel = Either<TcpStream, Box<tokio_rustls::TlsStream<TcpStream>>>;
