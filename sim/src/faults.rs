@@ -1,6 +1,7 @@
 //! Injected faults, and which of them a request meets.
 
 use std::mem::discriminant;
+use std::num::NonZeroU32;
 use std::rc::Rc;
 use std::str::FromStr;
 
@@ -72,6 +73,10 @@ pub(crate) enum Effect {
     Say {
         text: String,
     },
+    Pace {
+        frames_per_second: NonZeroU32,
+    },
+    Clock {},
     Script {
         steps: Vec<Step>,
     },

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use monoio::time::{Instant, sleep_until};
 
@@ -14,7 +14,7 @@ use crate::error::EngineError;
 use crate::exchange::{Ending, Exchange};
 use crate::faults::Effect;
 use crate::frames::{Frames, Layout};
-use crate::generation::{Event, Generation};
+use crate::generation::{Delta, Event, Generation};
 use crate::http::Request;
 use crate::prompt::{self, Prompt};
 use crate::reply::Reply;
@@ -222,7 +222,10 @@ impl Inference<'_> {
                             "stop"
                         });
                     }
-                    if stream {
+                    if stream && self.has(|e| matches!(e, Effect::Clock {})) {
+                        let text = &format!(" {}", UNIX_EPOCH.elapsed().unwrap_or_default().as_micros());
+                        Some(frames.delta(&Delta { text, ..delta })?)
+                    } else if stream {
                         Some(frames.delta(&delta)?)
                     } else {
                         whole.add(&delta);
@@ -245,7 +248,11 @@ impl Inference<'_> {
 
     /// Steps are due at fixed times, so that one late step does not slow the whole reply.
     async fn pace(&self, exchange: &mut Exchange<'_>, step_at: &mut Instant) -> io::Result<()> {
-        if let Pace::FramesPerSecond(rate) = self.engine.config.pace {
+        let own = self.effect(|effect| match effect {
+            Effect::Pace { frames_per_second } => Some(Pace::FramesPerSecond(frames_per_second.get())),
+            _ => None,
+        });
+        if let Pace::FramesPerSecond(rate) = own.unwrap_or(self.engine.config.pace) {
             exchange.flush().await?;
             *step_at += Duration::from_secs(1) / rate;
             sleep_until(*step_at).await;
