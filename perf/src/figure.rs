@@ -25,6 +25,17 @@ impl Figure {
         let end = |pick: fn(f64, f64) -> f64| self.samples.iter().copied().fold(self.median, pick);
         end(f64::min)..=end(f64::max)
     }
+
+    /// The median and the range.
+    pub fn rounded(&self) -> String {
+        let (least, most) = self.range().into_inner();
+        format!("{} ({} to {})", rounded(self.median), rounded(least), rounded(most))
+    }
+}
+
+/// With one decimal place below 100, and none above.
+pub fn rounded(value: f64) -> String {
+    format!("{value:.*}", usize::from(value < 100.0))
 }
 
 /// The median and the range, to one decimal place unless the format asks for more.

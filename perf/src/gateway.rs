@@ -6,7 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use saltgate_admin::{Client, NewCredit, NewKey, NewTenant};
@@ -55,17 +55,23 @@ struct Control {
 #[derive(Deserialize)]
 struct Database {
     url: String,
+    pid: u32,
 }
 
 impl Gateway {
     /// One proxy with one worker. Every process starts on this one's core.
-    pub fn up(saltgate: &Path, engines: &[&Engine], driver: &str) -> anyhow::Result<Self> {
+    pub fn up(
+        saltgate: &Path,
+        engine: &Engine,
+        tokenizer: &str,
+        settings: &[String],
+    ) -> anyhow::Result<Self> {
         let dir = TempDir::with_prefix("saltgate-perf-")?;
         let mut command = command(saltgate);
         command.args(["up", "--listen", ANY_PORT, "--admin-listen", ANY_PORT, "--workers", "1"]);
-        command.args(["--tokenizer", "builtin:simulated", "--price", billing::PRICES]);
-        command.args(engines.iter().map(|engine| format!("--engine=http://{}", engine.address)));
-        command.arg("--dir").arg(dir.path()).arg(format!("--set=proxy.relay.driver={driver}"));
+        command.args(["--tokenizer", tokenizer, "--price", billing::PRICES]);
+        command.arg(format!("--engine=http://{}", engine.address)).arg("--dir").arg(dir.path());
+        command.args(settings.iter().map(|setting| format!("--set={setting}")));
         let mut up = Process::start("saltgate up", command)?;
         let stack = up.wait_for("the stack to be ready", || read_stack(dir.path()))?;
         let admin = Client::new(&stack.control.url, stack.control.token.as_str())?;
@@ -80,6 +86,11 @@ impl Gateway {
         &self.stack.proxies[0]
     }
 
+    /// Control and Postgres.
+    pub fn pids_behind(&self) -> [u32; 2] {
+        [self.stack.control.pid, self.stack.database.pid]
+    }
+
     pub fn database_url(&self) -> &str {
         &self.stack.database.url
     }
@@ -92,10 +103,10 @@ impl Gateway {
         self.up.wait_for(what, found)
     }
 
-    /// Returns the key of a new tenant whose limits and balance no benchmark comes near.
-    pub fn add_tenant(&self, id: &str) -> anyhow::Result<String> {
-        let tier = Some("dedicated".to_owned());
-        self.admin.create_tenant(&NewTenant { id: id.to_owned(), tier, ..NewTenant::default() })?;
+    /// Returns the key of a new tenant. No benchmark comes near its balance, nor a limit that `limits` leaves out.
+    pub fn add_tenant(&self, id: &str, limits: Value) -> anyhow::Result<String> {
+        let (tier, limits) = (Some("dedicated".to_owned()), serde_json::from_value(limits)?);
+        self.admin.create_tenant(&NewTenant { id: id.to_owned(), tier, limits, ..NewTenant::default() })?;
         let credit = NewCredit { id: "opening".to_owned(), amount: Money::from_units(1000), reason: None };
         self.admin.credit(id, &credit)?;
         Ok(self.admin.create_key(id, &NewKey::default())?.value.key.0)
@@ -129,19 +140,18 @@ impl Gateway {
         Process::start("saltgate proxy", command)
     }
 
-    /// Checks that the driver read these frames. Each stream's first few come before the hand-off.
-    pub fn check_driver(&self, driver: &str, frames: u64) -> anyhow::Result<()> {
+    /// One series of the proxy's, without the prefix.
+    pub fn metric(&self, series: &str) -> anyhow::Result<u64> {
         let metrics = http()?.get(&self.proxy().metrics_url).send()?.error_for_status()?.text()?;
-        let series = format!("saltgate_proxy_frames_total{{driver=\"{driver}\"}} ");
-        let read = metrics.lines().find_map(|line| line.strip_prefix(&series)?.parse::<u64>().ok());
-        let read = read.with_context(|| format!("the proxy's metrics have no {series}"))?;
-        ensure!(read >= frames / 10 * 9, "the {driver} driver read only {read} of {frames} frames");
-        Ok(())
+        let start = format!("saltgate_proxy_{series} ");
+        let value = metrics.lines().find_map(|line| line.strip_prefix(&start)?.parse().ok());
+        value.with_context(|| format!("the proxy's metrics have no {series}"))
     }
 }
 
 fn http() -> reqwest::Result<reqwest::blocking::Client> {
-    reqwest::blocking::Client::builder().no_proxy().tls_certs_only([]).build()
+    let trust = saltgate_net::tls::client_config(rustls::RootCertStore::empty());
+    reqwest::blocking::Client::builder().no_proxy().tls_backend_preconfigured(trust).build()
 }
 
 /// Passes on none of the settings of the shell that runs the benchmark.

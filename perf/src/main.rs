@@ -5,7 +5,8 @@ mod engine;
 mod figure;
 mod gateway;
 mod generator;
-mod nginx;
+mod identity;
+mod population;
 mod process;
 mod procfs;
 mod relay;
@@ -16,7 +17,7 @@ mod traffic;
 use std::fmt::Display;
 use std::fs;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
@@ -41,6 +42,18 @@ struct Args {
     /// A real engine that serves nothing else, for `agreement`
     #[arg(long, value_name = "URL")]
     engine: Option<String>,
+    /// Holds a Python environment for each of vllm-router, smg and litellm, for `relay`
+    #[arg(long, value_name = "DIR", default_value = "target/peers")]
+    peers: PathBuf,
+    /// Which to measure, for `relay` [default: all]
+    #[arg(long, value_delimiter = ',')]
+    subjects: Vec<relay::Subject>,
+    /// For `relay` [default: 5]
+    #[arg(long, value_name = "N")]
+    rounds: Option<usize>,
+    /// Also draw the headline figures of `relay` in this SVG file
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
     /// Use tiny sizes, which show only that the benchmark works
     #[arg(long)]
     quick: bool,
@@ -52,7 +65,7 @@ struct Args {
 #[derive(Clone, Copy, clap::ValueEnum, Serialize)]
 #[serde(rename_all = "snake_case")]
 enum Benchmark {
-    /// CPU for a frame and a request, and memory for a stream, on both drivers and on nginx
+    /// CPU for a frame and a request, and memory for a stream, beside other gateways
     Relay,
     /// A proxy's start and a cold tenant's first request, among many keys and tenants
     Scale,
@@ -75,14 +88,26 @@ fn main() -> ExitCode {
 }
 
 fn run(args: &Args) -> anyhow::Result<()> {
-    // nginx inherits this limit, and needs two sockets for each stream.
+    // The peers inherit this limit, and need two sockets for each stream.
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
     // Clients run in a directory of their own.
     let saltgate = std::path::absolute(&args.saltgate)?;
     let guidellm = || anyhow::Ok(std::path::absolute(args.guidellm.as_ref().context("give --guidellm")?)?);
     match args.benchmark {
-        Benchmark::Relay => publish(args, relay::run(&saltgate, args.quick)?),
+        Benchmark::Relay => {
+            let Args { peers, subjects, rounds, quick, .. } = args;
+            let order = relay::Order {
+                saltgate: &saltgate,
+                peers_dir: peers,
+                subjects,
+                rounds: *rounds,
+                quick: *quick,
+            };
+            let report = relay::run(&order)?;
+            publish(args, &report)?;
+            args.chart.as_ref().map_or(Ok(()), |path| save(path, report.chart()?))
+        }
         Benchmark::Scale => publish(args, scale::run(&saltgate, args.quick)?),
         Benchmark::Settlement => publish(args, settlement::run(args.quick)?),
         Benchmark::Loadgen => publish(args, generator::run(&saltgate, &guidellm()?, args.quick)?),
@@ -104,8 +129,11 @@ fn publish(args: &Args, report: impl Display + Serialize) -> anyhow::Result<()> 
             "machine": machine,
             "report": report,
         });
-        fs::write(path, format!("{document:#}\n"))
-            .with_context(|| format!("cannot write {}", path.display()))?;
+        save(path, format!("{document:#}\n"))?;
     }
     Ok(())
+}
+
+fn save(path: &Path, text: String) -> anyhow::Result<()> {
+    fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
 }

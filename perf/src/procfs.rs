@@ -6,26 +6,29 @@ use std::time::Duration;
 use anyhow::Context;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
+use nix::time::{ClockId, clock_getcpuclockid};
+use nix::unistd::Pid;
 
-/// Linux's `USER_HZ` is 100.
-const TICK_MS: u64 = 10;
-
-/// User and system time of all threads, those that have ended and io_uring's workers included.
-pub fn cpu_time(pid: u32) -> anyhow::Result<Duration> {
-    let ticks = cpu_ticks(&read(&format!("/proc/{pid}/stat"))?).context("cannot parse a process's stat")?;
-    Ok(Duration::from_millis(ticks * TICK_MS))
+/// User and system time of these processes and their living descendants, with every thread that they have had.
+pub fn cpu_time(pids: impl IntoIterator<Item = u32>) -> anyhow::Result<Duration> {
+    let mut sum = Duration::ZERO;
+    for pid in pids {
+        let own = clock_getcpuclockid(Pid::from_raw(pid.cast_signed())).and_then(ClockId::now);
+        sum += Duration::from(own.with_context(|| format!("process {pid} has ended"))?);
+        let children = read(&format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
+        // A child may end as it is read.
+        sum += children
+            .split_whitespace()
+            .filter_map(|child| cpu_time(child.parse().ok()).ok())
+            .sum::<Duration>();
+    }
+    Ok(sum)
 }
 
 /// The same for this process's children that have ended, and for theirs.
 pub fn children_cpu_time() -> nix::Result<Duration> {
     let usage = getrusage(UsageWho::RUSAGE_CHILDREN)?;
     Ok(Duration::from_micros((usage.user_time() + usage.system_time()).num_microseconds().unsigned_abs()))
-}
-
-fn cpu_ticks(stat: &str) -> Option<u64> {
-    // The command's name comes before, and may itself hold spaces and brackets.
-    let mut fields = stat.rsplit_once(')')?.1.split_whitespace().skip(11).map(str::parse::<u64>);
-    Some(fields.next()?.ok()? + fields.next()?.ok()?)
 }
 
 /// Resident memory that no file backs, so that code paged in on first use does not count.
@@ -57,9 +60,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn cpu_time_is_user_plus_system_whatever_the_name() {
-        let stat = "7 (a) b (c) S 1 7 7 0 -1 4194560 90 1 2 3 250 31 900 800 20 0 4 0";
-        assert_eq!(cpu_ticks(stat), Some(281));
+    fn a_childs_cpu_time_counts() {
+        let mut command = std::process::Command::new("sh");
+        command.args(["-c", "timeout 60 sh -c 'while :; do :; done' & trap 'kill $!' TERM; wait"]);
+        let mut idle_parent = crate::process::Process::start("sh", command).unwrap();
+        let pid = idle_parent.pid();
+        let has_spun = || Ok((cpu_time([pid])? > Duration::from_millis(200)).then_some(()));
+        idle_parent.wait_for("its child to spin", has_spun).unwrap();
     }
 
     #[test]

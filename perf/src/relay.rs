@@ -1,120 +1,139 @@
-//! What the proxy costs for each frame, request and stream, beside nginx.
+//! What the proxy costs for each frame, request and stream, beside its peers.
 
+mod agent;
+mod chart;
+mod flood;
+mod latency;
+mod measure;
+mod peers;
 mod report;
-mod trial;
+mod requests;
+mod streams;
+mod subject;
+mod targets;
 
 use std::path::Path;
 
+use anyhow::Context;
 use rand::seq::SliceRandom;
 use serde::Serialize;
 
+use self::measure::{Measure, Samples};
+use self::peers::Peers;
 pub use self::report::Report;
-use self::trial::{Target, Trial};
+pub use self::subject::Subject;
+use self::subject::{Bench, Running};
 use crate::cores::{Cores, pin_process};
 use crate::engine::Engine;
-use crate::gateway::Gateway;
-use crate::nginx::{self, Nginx};
-use crate::traffic::Traffic;
-
-const FRAMES_PER_SECOND: u32 = 25;
-const TENANTS: usize = 10;
+use crate::identity::Identity;
 
 #[derive(Clone, Copy, Serialize)]
 struct Sizes {
     rounds: usize,
+    /// At 25 frames a second. Twice as many are tried too.
     streams: usize,
-    /// The length of each stream.
     frames: u32,
-    /// Of each kind: streamed, and whole.
+    /// At 1 frame a second.
+    idle_streams: usize,
+    /// Of 1 KB, of each kind.
     requests: u64,
+    /// Of 64 KB.
+    agent_requests: u64,
+    tenants: usize,
 }
 
-const FULL: Sizes = Sizes { rounds: 7, streams: 1000, frames: 200, requests: 20_000 };
-const QUICK: Sizes = Sizes { rounds: 1, streams: 100, frames: 125, requests: 2000 };
+const FULL: Sizes = Sizes {
+    rounds: 5,
+    streams: 1000,
+    frames: 100,
+    idle_streams: 8000,
+    requests: 20_000,
+    agent_requests: 1000,
+    tenants: 10_000,
+};
+const QUICK: Sizes = Sizes {
+    rounds: 1,
+    streams: 100,
+    frames: 75,
+    idle_streams: 400,
+    requests: 2000,
+    agent_requests: 200,
+    tenants: 500,
+};
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-enum Subject {
-    Nginx,
-    Pump,
-    Pingora,
-}
-
-impl Subject {
-    const ALL: [Self; 3] = [Self::Nginx, Self::Pump, Self::Pingora];
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Nginx => "nginx",
-            Self::Pump => "pump",
-            Self::Pingora => "pingora",
+impl Sizes {
+    /// One core of LiteLLM cannot carry the others' load, and its figures would be those of a queue.
+    fn for_subject(self, subject: Subject) -> Self {
+        match subject {
+            Subject::Litellm => {
+                Self { streams: 10, idle_streams: 100, requests: 100, agent_requests: 50, ..self }
+            }
+            _ => self,
         }
     }
 }
 
-pub fn run(saltgate: &Path, quick: bool) -> anyhow::Result<Report> {
-    let peer = nginx::version()?;
+pub struct Order<'a> {
+    pub saltgate: &'a Path,
+    /// Holds a Python environment for each peer from PyPI.
+    pub peers_dir: &'a Path,
+    /// All of them, if it is empty.
+    pub subjects: &'a [Subject],
+    pub rounds: Option<usize>,
+    pub quick: bool,
+}
+
+pub fn run(order: &Order) -> anyhow::Result<Report> {
+    let sizes = if order.quick { QUICK } else { FULL };
+    let sizes = Sizes { rounds: order.rounds.unwrap_or(sizes.rounds), ..sizes };
+    let mut subjects = Subject::all();
+    subjects.retain(|subject| order.subjects.is_empty() || order.subjects.contains(subject));
+    let peers = Peers::new(order.peers_dir)?;
+    let versions = subjects.iter().map(|&subject| Ok((subject, peers.version(subject)?)));
+    let versions = versions.collect::<anyhow::Result<_>>()?;
+
     let cores = Cores::choose()?;
     pin_process(std::process::id(), cores.load)?;
-    let bench = Bench {
-        saltgate,
-        cores,
-        sizes: if quick { QUICK } else { FULL },
-        paced: Engine::paced(saltgate, FRAMES_PER_SECOND)?,
-        instant: Engine::instant(saltgate)?,
-    };
-    let mut trials = Vec::new();
-    for round in 1..=bench.sizes.rounds {
-        let mut order = Subject::ALL;
-        order.shuffle(&mut rand::rng());
-        for subject in order {
-            eprintln!("Round {round} of {}: {}", bench.sizes.rounds, subject.name());
-            let trial = match subject {
-                Subject::Nginx => bench.try_nginx()?,
-                driver => bench.try_proxy(driver.name())?,
-            };
-            trials.push((subject, trial));
+    let engine = Engine::for_relays(order.saltgate)?;
+    let bench = Bench { saltgate: order.saltgate, peers, cores, engine, identity: Identity::new()? };
+    let (mut samples, mut failures) = (Samples::default(), Vec::new());
+    // Memory hardly varies, so it has one round, which comes first.
+    for round in 0..=sizes.rounds {
+        subjects.shuffle(&mut rand::rng());
+        for &subject in subjects.iter().filter(|&&subject| round > 0 || subject != Subject::Direct) {
+            let stage =
+                if round == 0 { "Memory".to_owned() } else { format!("Round {round} of {}", sizes.rounds) };
+            eprintln!("{stage}: {subject}");
+            let sizes = sizes.for_subject(subject);
+            let mut running = bench.start(subject).with_context(|| format!("cannot start {subject}"))?;
+            for (name, workload) in if round == 0 { MEMORY } else { WORKLOADS } {
+                match workload(&mut running, sizes).with_context(|| format!("{subject}, {name}")) {
+                    Ok(measured) => samples.add(subject, measured),
+                    Err(error) if subject.is_ours() => return Err(error),
+                    // It leaves a gap in the table, and must not cost the run.
+                    Err(error) => {
+                        eprintln!("{error:#}");
+                        failures.push(format!("{subject} failed {name} ({stage})"));
+                    }
+                }
+            }
+            running.check_bill()?;
         }
     }
-    Ok(Report::new(quick, peer, bench.sizes, &trials))
+    Ok(Report::new(order.quick, sizes, versions, samples, failures))
 }
 
-/// Each trial starts its subject afresh, since an allocator keeps what an earlier trial freed.
-struct Bench<'a> {
-    saltgate: &'a Path,
-    cores: Cores,
-    sizes: Sizes,
-    paced: Engine,
-    instant: Engine,
-}
+type Measured = Vec<(Measure, f64)>;
+type Workload = (&'static str, fn(&mut Running, Sizes) -> anyhow::Result<Measured>);
 
-impl Bench<'_> {
-    fn try_nginx(&self) -> anyhow::Result<Trial> {
-        let nginx = Nginx::start(&[&self.paced, &self.instant])?;
-        pin_process(nginx.pid(), self.cores.subject)?;
-        let target = Target {
-            pid: nginx.pid(),
-            paced: self.paced.plan(&nginx.url(&self.paced), &[]),
-            instant: self.instant.plan(&nginx.url(&self.instant), &[]),
-        };
-        target.measure(self.sizes, &Traffic::default())
-    }
-
-    fn try_proxy(&self, driver: &str) -> anyhow::Result<Trial> {
-        let mut gateway = Gateway::up(self.saltgate, &[&self.paced, &self.instant], driver)?;
-        let keys = (0..TENANTS).map(|index| gateway.add_tenant(&format!("tenant-{index}")));
-        let keys = keys.collect::<anyhow::Result<Vec<_>>>()?;
-        let proxy = gateway.proxy();
-        pin_process(proxy.pid, self.cores.subject)?;
-        let target = Target {
-            pid: proxy.pid,
-            paced: self.paced.plan(&proxy.url, &keys),
-            instant: self.instant.plan(&proxy.url, &keys),
-        };
-        let traffic = Traffic::default();
-        let trial = target.measure(self.sizes, &traffic)?;
-        gateway.check_driver(driver, self.sizes.streams as u64 * u64::from(self.sizes.frames))?;
-        gateway.check_billed(traffic.served())?;
-        Ok(trial)
-    }
-}
+/// On a fresh process, since an allocator keeps what earlier work freed.
+const MEMORY: &[Workload] = &[("idle streams", streams::idle)];
+const WORKLOADS: &[Workload] = &[
+    ("1 KB requests", requests::small),
+    ("agent requests", requests::agent),
+    ("streams", streams::paced),
+    ("twice the streams", streams::doubled),
+    ("agent requests near a limit", requests::near_limit),
+    ("refused requests", requests::refused),
+    ("many tenants", requests::many_tenants),
+];

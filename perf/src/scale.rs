@@ -1,6 +1,5 @@
 //! How a proxy starts, and how long a cold tenant waits, among many keys and active tenants.
 
-mod population;
 mod report;
 
 use std::path::Path;
@@ -13,12 +12,12 @@ use saltgate_loadgen::{Arrivals, Latency, Plan};
 use serde::Serialize;
 use tempfile::TempDir;
 
-use self::population::Population;
 pub use self::report::Report;
 use crate::cores::{Cores, pin_process};
 use crate::engine::Engine;
 use crate::figure::Figure;
 use crate::gateway::Gateway;
+use crate::population::Population;
 use crate::process::free_port;
 use crate::procfs::memory_kib;
 use crate::traffic::Traffic;
@@ -55,10 +54,15 @@ pub fn run(saltgate: &Path, quick: bool) -> anyhow::Result<Report> {
     let cores = Cores::choose()?;
     pin_process(std::process::id(), cores.load)?;
     let engine = Engine::instant(saltgate)?;
-    let mut gateway = Gateway::up(saltgate, &[&engine], "auto")?;
+    let mut gateway = Gateway::up(saltgate, &engine, "builtin:simulated", &[])?;
     pin_process(gateway.proxy().pid, cores.subject)?;
     eprintln!("Adding tenants and keys");
-    let population = Population::insert(gateway.database_url(), sizes)?;
+    let population = Population::insert(
+        gateway.database_url(),
+        sizes.active_tenants,
+        sizes.keys_per_active_tenant,
+        sizes.cold_tenants,
+    )?;
     let traffic = Traffic::default();
     gateway.reload_control()?;
     let first = engine.plan(&gateway.proxy().url, &population.active_keys[..1]);

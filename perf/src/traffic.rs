@@ -5,6 +5,7 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::ensure;
 use saltgate_loadgen::{Counts, Plan, Report, Tokens};
+use serde_json::Value;
 
 /// As the clients saw it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -18,6 +19,17 @@ impl Served {
         self.requests += requests;
         self.tokens += tokens;
     }
+}
+
+/// The usage in a reply or an event, if it has any.
+pub fn tokens_of(reply: &Value) -> Option<Tokens> {
+    let usage = &reply["usage"];
+    let (prompt, completion) = usage["prompt_tokens"].as_u64().zip(usage["completion_tokens"].as_u64())?;
+    Some(Tokens {
+        prompt,
+        completion,
+        cached: usage["prompt_tokens_details"]["cached_tokens"].as_u64().unwrap_or(0),
+    })
 }
 
 #[derive(Default)]
@@ -54,6 +66,11 @@ impl Traffic {
             })?;
         self.0.lock().unwrap_or_else(PoisonError::into_inner).add(report.requests.succeeded, report.tokens);
         Ok(report)
+    }
+
+    /// For a request that was sent in another way.
+    pub fn add(&self, tokens: Tokens) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).add(1, tokens);
     }
 
     pub fn served(self) -> Served {

@@ -17,6 +17,13 @@ fn cost(Tokens { prompt, cached, completion }: Tokens) -> Money {
 }
 
 impl Gateway {
+    pub fn journal_rows(&self) -> anyhow::Result<i64> {
+        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+            let client = saltgate_control::db::connect(self.database_url()).await?;
+            Ok(client.query_one("SELECT count(*) FROM journal", &[]).await?.try_get(0)?)
+        })
+    }
+
     /// Waits for settlement, then checks that it charged for exactly what was served.
     pub fn check_billed(&mut self, served: Served) -> anyhow::Result<()> {
         let admin = &self.admin;

@@ -1,126 +1,129 @@
-//! The trials of every round, as medians and as ratios to nginx.
+//! The samples of every round, as tables of medians and ratios.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use comfy_table::{Table, presets};
 use serde::Serialize;
 
-use super::{FRAMES_PER_SECOND, Sizes, Subject, Trial};
-use crate::figure::{Figure, verdict};
+use super::measure::Measure::{self, *};
+use super::measure::Samples;
+use super::targets::{self, Verdict};
+use super::{Sizes, Subject, chart};
+use crate::figure::{rounded, verdict};
 
-/// The pump's CPU for a frame, over nginx's.
-const TARGET_RATIO: f64 = 1.0;
+const STREAMS: [(&str, Measure); 7] = [
+    ("CPU µs a frame", FrameCpuUs),
+    ("Frames a second", FramesPerS),
+    ("Latency µs, p50", FrameLatencyP50Us),
+    ("p99", FrameLatencyP99Us),
+    ("Twice the streams: CPU µs a frame", DoubledFrameCpuUs),
+    ("Frames a second", DoubledFramesPerS),
+    ("KiB an idle stream", StreamKib),
+];
+const REQUESTS: [(&str, Measure); 3] =
+    [("CPU µs a 1 KB request", WholeCpuUs), ("Streamed", StreamedCpuUs), ("A 64 KB request", AgentCpuUs)];
+const OURS: [(&str, Measure); 10] = [
+    ("A 1 KB request, with control and Postgres", WholeWithControlCpuUs),
+    ("A 1 KB request among many tenants", ManyTenantsCpuUs),
+    ("The same, with control and Postgres", ManyTenantsWithControlCpuUs),
+    ("A 64 KB request, counted by the tokenizer", AgentCountedCpuUs),
+    ("A 640 KB request, on the estimate", TenfoldAgentCpuUs),
+    ("A 640 KB request, counted", TenfoldAgentCountedCpuUs),
+    ("A 401", BadKeyCpuUs),
+    ("A 429", OverLimitCpuUs),
+    ("Control and Postgres for either, their upkeep included", RefusedControlCpuUs),
+    ("Journal rows written for all refusals (a count)", RefusedRows),
+];
 
 #[derive(Serialize)]
 pub struct Report {
     #[serde(skip)]
     quick: bool,
     engine: &'static str,
-    peer: String,
+    versions: BTreeMap<Subject, Option<String>>,
     sizes: Sizes,
-    frame_cpu_us: Comparison,
-    streamed_request_cpu_us: Comparison,
-    whole_request_cpu_us: Comparison,
-    stream_kib: Comparison,
-    frames_per_s: Comparison,
+    figures: Samples,
+    targets: Vec<Verdict>,
+    /// The workloads that a peer did not get through.
+    failures: Vec<String>,
 }
 
-#[derive(Serialize)]
-struct Comparison {
-    nginx: Figure,
-    pump: Figure,
-    pingora: Figure,
-    /// The driver's median over nginx's.
-    pump_ratio: f64,
-    pingora_ratio: f64,
-}
-
-impl Comparison {
-    fn of(trials: &[(Subject, Trial)], value: fn(&Trial) -> f64) -> Self {
-        let [nginx, pump, pingora] = Subject::ALL.map(|subject| {
-            Figure::of(trials.iter().filter(|(tried, _)| *tried == subject).map(|(_, trial)| value(trial)))
-        });
-        let (pump_ratio, pingora_ratio) = (pump.median / nginx.median, pingora.median / nginx.median);
-        Self { nginx, pump, pingora, pump_ratio, pingora_ratio }
-    }
+fn table<'a>(
+    header: impl IntoIterator<Item = &'a str>,
+    rows: impl IntoIterator<Item = Vec<String>>,
+) -> Table {
+    let mut table = Table::new();
+    table.load_preset(presets::ASCII_MARKDOWN).set_header(Vec::from_iter(header)).add_rows(rows);
+    table
 }
 
 impl Report {
-    pub(super) fn new(quick: bool, peer: String, sizes: Sizes, trials: &[(Subject, Trial)]) -> Self {
+    pub(super) fn new(
+        quick: bool,
+        sizes: Sizes,
+        versions: BTreeMap<Subject, Option<String>>,
+        figures: Samples,
+        failures: Vec<String>,
+    ) -> Self {
         Self {
             quick,
             engine: "simulated",
-            peer,
+            versions,
             sizes,
-            frame_cpu_us: Comparison::of(trials, |trial| trial.frame_cpu_us),
-            streamed_request_cpu_us: Comparison::of(trials, |trial| trial.streamed_request_cpu_us),
-            whole_request_cpu_us: Comparison::of(trials, |trial| trial.whole_request_cpu_us),
-            stream_kib: Comparison::of(trials, |trial| trial.stream_kib),
-            frames_per_s: Comparison::of(trials, |trial| trial.frames_per_s),
+            targets: targets::judge(&figures),
+            figures,
+            failures,
         }
+    }
+
+    pub fn chart(&self) -> anyhow::Result<String> {
+        chart::draw(&self.figures)
+    }
+
+    /// Only the first column has its range, or the table would be too wide to read.
+    fn by_subject(&self, columns: &[(&str, Measure)]) -> Table {
+        let row = |subject: Subject| {
+            let cell = |(index, &(_, measure)): (usize, &(&str, Measure))| match self
+                .figures
+                .figure(subject, measure)
+            {
+                Some(figure) if index == 0 => figure.rounded(),
+                figure => figure.map_or(String::new(), |figure| rounded(figure.median)),
+            };
+            let cells: Vec<_> = columns.iter().enumerate().map(cell).collect();
+            let version = self.versions.get(&subject).cloned().flatten();
+            let name = version.map_or(subject.to_string(), |version| format!("{subject} ({version})"));
+            (!cells.concat().is_empty()).then(|| [vec![name], cells].concat())
+        };
+        let header = ["Median (range)"].into_iter().chain(columns.iter().map(|(name, _)| *name));
+        table(header, self.figures.subjects().filter_map(row))
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Sizes { rounds, streams, requests, .. } = self.sizes;
-        let mut table = Table::new();
-        table.load_preset(presets::ASCII_MARKDOWN);
-        table.set_header(["Median (range)", &self.peer, "Pump", "× nginx", "Pingora loop", "× nginx"]);
-        for (name, places, row) in [
-            ("CPU µs a frame", 1, &self.frame_cpu_us),
-            ("CPU µs a streamed request", 0, &self.streamed_request_cpu_us),
-            ("CPU µs a whole request", 0, &self.whole_request_cpu_us),
-            ("KiB a stream", 1, &self.stream_kib),
-            ("Frames relayed a second", 0, &self.frames_per_s),
-        ] {
-            table.add_row([
-                name.to_owned(),
-                format!("{:.places$}", row.nginx),
-                format!("{:.places$}", row.pump),
-                format!("{:.2}", row.pump_ratio),
-                format!("{:.places$}", row.pingora),
-                format!("{:.2}", row.pingora_ratio),
-            ]);
-        }
-        let ratio = self.frame_cpu_us.pump_ratio;
-        writeln!(f, "The engine is simulated. Rounds: {rounds}, each with {streams} streams at")?;
+        let Sizes { rounds, streams, idle_streams, tenants, .. } = self.sizes;
         writeln!(
             f,
-            "{FRAMES_PER_SECOND} frames a second and {requests} requests of each kind.\n\n{table}\n"
+            "The engine is simulated. Rounds: {rounds}. Streams: {streams}, or {idle_streams} idle."
         )?;
-        writeln!(f, "Every request succeeded. Each through the proxy was billed, and the named driver ran.")?;
-        write!(
-            f,
-            "Target, the pump's CPU for a frame at most {TARGET_RATIO:.1}× nginx's: {ratio:.2}×, {}",
-            verdict(self.quick, ratio <= TARGET_RATIO)
-        )
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_target_is_judged_on_the_ratio_of_the_medians() {
-        let report = |pump: [f64; 3]| {
-            let samples = [[20.0, 90.0, 19.0], pump, [30.0; 3]];
-            let trials = Subject::ALL.into_iter().zip(samples).flat_map(|(subject, samples)| {
-                samples.map(|frame_cpu_us| {
-                    let trial = Trial {
-                        frame_cpu_us,
-                        frames_per_s: 1.0,
-                        stream_kib: 1.0,
-                        streamed_request_cpu_us: 1.0,
-                        whole_request_cpu_us: 1.0,
-                    };
-                    (subject, trial)
-                })
-            });
-            Report::new(false, "nginx".into(), crate::relay::FULL, &trials.collect::<Vec<_>>()).to_string()
-        };
-        assert!(report([17.0, 99.0, 16.0]).ends_with("0.85×, met"));
-        assert!(report([21.0, 1.0, 22.0]).ends_with("1.05×, MISSED"));
+        writeln!(f, "Many tenants are {tenants}. LiteLLM has a smaller load than the rest.\n")?;
+        writeln!(f, "{}\n\n{}\n", self.by_subject(&STREAMS), self.by_subject(&REQUESTS))?;
+        let ours = OURS.iter().filter_map(|&(name, measure)| {
+            Some(vec![name.to_owned(), self.figures.figure(Subject::Pump, measure)?.rounded()])
+        });
+        writeln!(f, "{}\n", table(["saltgate alone", "CPU µs, median (range)"], ours))?;
+        let verdicts = self.targets.iter().map(|&Verdict { name, ratio, target, met }| {
+            vec![
+                name.to_owned(),
+                format!("{ratio:.2}"),
+                format!("{target}"),
+                verdict(self.quick, met).to_owned(),
+            ]
+        });
+        writeln!(f, "{}\n", table(["Ratio of medians", "Measured", "At most", ""], verdicts))?;
+        self.failures.iter().try_for_each(|failure| writeln!(f, "{failure}"))?;
+        write!(f, "Every reply behind these figures was checked, and saltgate billed exactly what it served.")
     }
 }

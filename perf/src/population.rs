@@ -5,8 +5,6 @@ use saltgate_control::db;
 use saltgate_core::key::{API_KEY_PREFIX, KeyHash, generate_secret};
 use secrecy::ExposeSecret;
 
-use super::Sizes;
-
 const TENANTS: &str = "INSERT INTO tenants (id) SELECT DISTINCT unnest($1::text[])";
 const TRUST_GROUPS: &str =
     "INSERT INTO trust_groups (id, tenant) SELECT * FROM unnest($1::text[], $2::text[])";
@@ -28,10 +26,10 @@ pub struct Population {
 }
 
 impl Population {
-    pub fn insert(database_url: &str, sizes: Sizes) -> anyhow::Result<Self> {
+    pub fn insert(database_url: &str, active: usize, keys_each: usize, cold: usize) -> anyhow::Result<Self> {
         let (mut ids, mut tenants, mut hashes, mut kept) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        for tenant in 0..sizes.active_tenants + sizes.cold_tenants {
-            let keys = if tenant < sizes.active_tenants { sizes.keys_per_active_tenant } else { 1 };
+        for tenant in 0..active + cold {
+            let keys = if tenant < active { keys_each } else { 1 };
             for key in 0..keys {
                 let secret = generate_secret(API_KEY_PREFIX);
                 ids.push(format!("key-{tenant}-{key}"));
@@ -52,6 +50,6 @@ impl Population {
             transaction.commit().await?;
             anyhow::Ok(client.batch_execute("ANALYZE").await?)
         })?;
-        Ok(Self { cold_keys: kept.split_off(sizes.active_tenants), active_keys: kept })
+        Ok(Self { cold_keys: kept.split_off(active), active_keys: kept })
     }
 }
