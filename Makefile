@@ -6,10 +6,10 @@ export CARGO
 # Where tools/install puts programs on a machine whose package manager it cannot use.
 export PATH := $(PATH):$(CURDIR)/target/programs/bin
 
-.PHONY: help up build test test-vllm perf bench-gpu soak lint
+.PHONY: help up build test test-vllm test-upgrade perf bench-gpu soak fuzz sanitize lint
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
 
 build: ## Build target/release/saltgate
 	@tools/install compiler
@@ -25,7 +25,7 @@ else
 endif
 
 test: ## Run every test that needs no GPU and no vLLM
-	@tools/install compiler postgres python node
+	@tools/install compiler postgres python node nginx
 	@tests/sdk/install
 	$(CARGO) test --locked --workspace --no-fail-fast
 
@@ -38,32 +38,70 @@ test-vllm: ## Run the SDK, billing, counting and isolation tests against vLLM on
 		--structured-outputs-config '{"backend": "xgrammar", "disable_any_whitespace": true}' -- \
 		$(CARGO) test --locked --workspace --test e2e -- --ignored --test-threads=1 vllm::
 
-GUIDELLM ?= target/guidellm/bin/guidellm
-PERF = $(TARGET)/release/saltgate-perf $(BENCH) --saltgate $(TARGET)/release/saltgate $(if $(QUICK),--quick) $(ARGS)
+FROM ?= HEAD~1
 
-perf: build $(if $(filter loadgen agreement,$(BENCH)),$(GUIDELLM)) ## Measure the gateway beside nginx. BENCH=scale, settlement, loadgen or agreement picks another; QUICK=1 only rehearses
+test-upgrade: ## Run the proxy of commit FROM against this control, and this proxy on what it stored
+	@tools/install compiler postgres
+	rm -rf target/previous/source && mkdir -p target/previous/source
+	git archive $(FROM) | tar -x -m -C target/previous/source
+	cd target/previous/source && CARGO_TARGET_DIR=.. $(CARGO) build --locked --bin saltgate
+	SALTGATE_PREVIOUS=$(CURDIR)/target/previous/debug/saltgate \
+		$(CARGO) test --locked --workspace --test e2e -- --ignored deployment::
+
+# Each peer from PyPI has an environment of its own.
+PIN_guidellm = guidellm==0.8.1
+PIN_vllm-router = vllm-router==0.1.17
+PIN_smg = smg==1.13.0
+PIN_litellm = litellm[proxy]==1.108.22
+GUIDELLM = --guidellm target/peers/guidellm/bin/guidellm
+PERF = $(TARGET)/release/saltgate-perf $(BENCH) --saltgate $(TARGET)/release/saltgate $(if $(QUICK),--quick) $(ARGS)
+BENCH ?= relay
+PEERS_relay = vllm-router smg litellm
+PEERS_loadgen = guidellm
+PEERS_agreement = guidellm
+
+perf: build $(PEERS_$(BENCH):%=target/peers/%/installed) ## Measure the gateway beside its peers. BENCH=scale, settlement, loadgen or agreement picks another; QUICK=1 only rehearses
 ifeq ($(BENCH),agreement)
-	@tools/with-engine tools/vllm-cpu/serve -- $(PERF) --guidellm $(GUIDELLM) --engine {}
+	@tools/with-engine tools/vllm-cpu/serve -- $(PERF) $(GUIDELLM) --engine {}
 else ifeq ($(BENCH),loadgen)
-	$(PERF) --guidellm $(GUIDELLM)
+	$(PERF) $(GUIDELLM)
+else ifeq ($(BENCH),relay)
+	@tools/install postgres nginx haproxy
+	$(PERF) $(if $(findstring --json,$(ARGS)),,--json target/perf.json) --chart target/perf.svg
 else
-	@tools/install postgres nginx
+	@tools/install postgres
 	$(PERF)
 endif
 
-target/guidellm/bin/guidellm:
+target/peers/%/installed:
 	@tools/install python
-	python3 -m venv target/guidellm
-	target/guidellm/bin/pip install --quiet guidellm==0.8.1
+	python3 -m venv $(@D)
+	$(@D)/bin/pip install --quiet '$(PIN_$*)'
+	@touch $@
 
 bench-gpu: build ## Launch vLLM with MODEL on this host's GPUs, sweep it and write the report. ENGINE=cpu rehearses
 	@tools/install python
 	@tools/bench-gpu $(TARGET)/release/saltgate $(ARGS)
 
-soak: ## Simulate 100,000 seeds, then kill and pause real processes 200 times
-	@tools/install compiler postgres
+E2E = $(CARGO) test --release --locked --workspace --test e2e -- --nocapture
+
+soak: ## Simulate 100,000 seeds; kill and pause real processes 200 times; then 30 minutes of aborts and failures
+	@tools/install compiler postgres nginx
 	SALTGATE_SEEDS=100000 $(CARGO) test --release --locked --workspace --test simulation -- --nocapture
-	SALTGATE_CHAOS_FAULTS=200 $(CARGO) test --release --locked --workspace --test e2e -- --nocapture chaos::
+	SALTGATE_CHAOS_FAULTS=200 $(E2E) chaos::
+	SALTGATE_SOAK_SECONDS=1800 SALTGATE_STREAM_SECONDS=900 $(E2E) --test-threads=2 soak:: a_long_stream
+
+SECONDS ?= 600
+
+fuzz: ## Fuzz each parser for SECONDS
+	@tools/install compiler
+	tools/fuzz $(SECONDS) $(ARGS)
+
+sanitize: ## Run the pump's tests under AddressSanitizer, which needs a nightly compiler
+	@tools/install compiler
+	rustc +nightly --version || rustup toolchain install nightly --profile minimal
+	RUSTFLAGS=-Zsanitizer=address CARGO_TARGET_DIR=target/sanitize cargo +nightly test --locked \
+		--target host-tuple -p saltgate-proxy --test pump --test ownership
 
 lint: ## Check formatting, and run the linters and the type checker
 	@tools/install compiler python node shellcheck

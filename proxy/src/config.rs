@@ -44,6 +44,8 @@ pub struct Config {
     pub max_anonymous_connections: u64,
     /// Whose pages may call the API from a browser.
     pub cors_origins: Vec<String>,
+    /// How long a proxy that starts waits to be ready before it answers anyone.
+    pub start_wait_ms: u64,
     /// From SIGTERM until the listener closes, for a load balancer to notice.
     pub drain_delay_ms: u64,
     /// For a successor to become ready. 0 refuses upgrades.
@@ -90,6 +92,7 @@ impl Default for Config {
             max_connections: 100_000,
             max_anonymous_connections: 4096,
             cors_origins: Vec::new(),
+            start_wait_ms: 0,
             drain_delay_ms: 0,
             upgrade_timeout_ms: 120_000,
             upgrade_grace_ms: 60 * 60_000,
@@ -147,6 +150,7 @@ impl Config {
             ),
             ("max_connections", self.max_connections, 1, u32::MAX.into()),
             ("max_anonymous_connections", self.max_anonymous_connections, 1, u32::MAX.into()),
+            ("start_wait_ms", self.start_wait_ms, 0, MAX_WAIT_MS),
             ("drain_delay_ms", self.drain_delay_ms, 0, MAX_WAIT_MS),
             ("upgrade_timeout_ms", self.upgrade_timeout_ms, 0, MAX_WAIT_MS),
             ("upgrade_grace_ms", self.upgrade_grace_ms, 0, MAX_WAIT_MS),

@@ -129,3 +129,20 @@ async fn a_schema_from_a_newer_saltgate_is_refused_even_by_a_standby() {
         assert!(why.contains("version 999") && why.contains("upgrade saltgate"), "{why}");
     }
 }
+
+#[tokio::test]
+async fn a_migration_that_waits_for_a_long_reader_holds_up_no_settlement() {
+    let db = Database::new().await;
+    let (reader, mut migrator) = (db::connect(&db.url).await.unwrap(), db::connect(&db.url).await.unwrap());
+    reader.batch_execute("BEGIN; SELECT FROM balances").await.unwrap();
+    let scripts = [&db::MIGRATIONS[..], &[("V4__later", "ALTER TABLE balances ADD later integer")]].concat();
+    let settling = async {
+        let waiters = "SELECT FROM pg_locks WHERE relation = 'balances'::regclass AND NOT granted";
+        while db.rows(waiters).await.is_empty() {}
+        db.settle(&[&db.record(1, 1)]).await;
+        reader.batch_execute("COMMIT").await.unwrap();
+    };
+    let both = async { tokio::join!(db::migrate_to(&mut migrator, &scripts), settling).0 };
+    assert_eq!(timeout(PATIENCE, both).await.unwrap().unwrap(), (3, 4));
+    assert!(db.term.is_valid());
+}

@@ -205,7 +205,7 @@ mod tests {
 
     #[test]
     fn a_key_that_a_new_snapshot_lacks_is_revoked_in_all_its_versions() {
-        let mut keeper = Keeper::new(MasterSecret::from_text(&MasterSecret::generate()).unwrap());
+        let mut keeper = Keeper::new(MasterSecret::from_text(&MasterSecret::generate()).unwrap().into());
         let catalog = keeper.catalog();
         let find = |id: &str| catalog.credential(&KeyHash::of(id));
         keeper.replace(vec![tenant(false), key("a", 1), key("b", 1)]);

@@ -48,7 +48,7 @@ use crate::{
     routes::Services,
 };
 
-const TAKEOVER_POLL: Duration = Duration::from_millis(20);
+const READINESS_POLL: Duration = Duration::from_millis(20);
 
 /// Serves until SIGINT, SIGTERM or an upgrade, then lets open requests finish.
 pub fn run(config: Config) -> anyhow::Result<()> {
@@ -95,9 +95,16 @@ fn serve(
         let monitor = tokio::spawn(Monitor::new(config, engines, gate.clone(), engine_trust.clone()).run());
         if let Some(predecessor) = predecessor {
             tokio::select! {
-                ready = await_takeover(config, &services) => ready?,
+                obstacle = await_readiness(&services, config.upgrade_timeout_ms) => if let Some(obstacle) = obstacle {
+                    bail!("after proxy.upgrade_timeout_ms, {obstacle}");
+                },
                 () = predecessor.gone() => bail!("the running proxy has called off the upgrade"),
                 _ = signals.next() => bail!("it was told to stop"),
+            }
+        } else {
+            tokio::select! {
+                _ = await_readiness(&services, config.start_wait_ms) => {}
+                _ = signals.next() => return Ok(()),
             }
         }
 
@@ -143,13 +150,13 @@ fn serve(
     served
 }
 
-async fn await_takeover(config: &Config, services: &Services) -> anyhow::Result<()> {
-    let deadline = Instant::now() + Duration::from_millis(config.upgrade_timeout_ms);
-    while let Some(obstacle) = services.obstacle_to_takeover() {
-        anyhow::ensure!(Instant::now() < deadline, "after proxy.upgrade_timeout_ms, {obstacle}");
-        sleep(TAKEOVER_POLL).await;
+/// Returns what is still in the way at the deadline.
+async fn await_readiness(services: &Services, limit_ms: u64) -> Option<&'static str> {
+    let deadline = Instant::now() + Duration::from_millis(limit_ms);
+    while services.obstacle_to_takeover().is_some() && Instant::now() < deadline {
+        sleep(READINESS_POLL).await;
     }
-    Ok(())
+    services.obstacle_to_takeover()
 }
 
 fn capacity(config: &Config) -> nix::Result<Capacity> {

@@ -144,3 +144,18 @@ fn a_script_is_sent_as_written() {
     let reply = Reply::read(stream);
     assert_eq!((reply.body.as_str(), reply.last_chunk_came), ("data:", true));
 }
+
+#[test]
+fn a_paced_stream_can_carry_the_time_of_each_frame() {
+    let sim = Sim::start();
+    sim.fault(json!({"kind": "pace", "frames_per_second": 20}));
+    sim.fault(json!({"kind": "clock"}));
+    let now_us = || std::time::UNIX_EPOCH.elapsed().unwrap().as_micros();
+    let began = now_us();
+    let reply =
+        sim.post(COMPLETIONS, &json!({"prompt": "a", "max_tokens": 3, "ignore_eos": true, "stream": true}));
+    let time = |event: &Value| event["choices"][0]["text"].as_str()?.trim().parse().ok();
+    let times: Vec<u128> = reply.events().iter().filter_map(time).collect();
+    assert!(times.len() == 3 && [began, times[0], times[1], times[2], now_us()].is_sorted(), "{reply:?}");
+    assert!(times[2] - began >= 90_000, "{times:?}");
+}

@@ -8,8 +8,7 @@ mod faults;
 mod load;
 mod verdict;
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::thread;
+use std::sync::atomic::AtomicBool;
 
 use rand::SeedableRng;
 use rand::rngs::StdRng;
@@ -27,19 +26,6 @@ const CREDIT: &str = "100";
 /// Each kind of fault twice.
 const FEW_FAULTS: u64 = 12;
 
-/// Ends the load when dropped, so that a failure does not leave its scope waiting.
-struct Loading<'a>(&'a AtomicBool);
-
-impl Drop for Loading<'_> {
-    fn drop(&mut self) {
-        self.0.store(false, SeqCst);
-    }
-}
-
-fn number(variable: &str) -> Option<u64> {
-    std::env::var(variable).ok().map(|text| text.parse().expect(variable))
-}
-
 fn now_ms() -> i64 {
     jiff::Timestamp::now().as_millisecond()
 }
@@ -55,18 +41,12 @@ fn random_kills_and_pauses_charge_nothing_twice_and_lose_little() {
     let tenants =
         [json!({}), json!({}), json!({"streams": STREAM_CAP})].map(|limits| stack.tenant(limits, CREDIT));
 
-    let running = AtomicBool::new(true);
-    let (kills, seen) = thread::scope(|scope| {
-        let loading = Loading(&running);
-        let client = |index: u64| {
-            let (stack, running, tenant) = (&stack, &running, &tenants[index as usize % tenants.len()]);
-            scope.spawn(move || load::run(stack, tenant, running, StdRng::seed_from_u64(seed ^ (index + 1))))
-        };
-        let clients: Vec<_> = (0..CLIENTS).map(client).collect();
-        let kills = faults::inflict(&stack, count, StdRng::seed_from_u64(seed));
-        drop(loading);
-        (kills, clients.into_iter().flat_map(|client| client.join().unwrap()).collect::<Vec<_>>())
-    });
+    let client = |index: u64, running: &AtomicBool| {
+        let tenant = &tenants[index as usize % tenants.len()];
+        load::run(&stack, tenant, running, StdRng::seed_from_u64(seed ^ (index + 1)))
+    };
+    let (seen, kills) =
+        beside(CLIENTS, client, || faults::inflict(&stack, count, StdRng::seed_from_u64(seed)));
 
     stack.wait_ready();
     wait_until("every request has ended and settled", || {
@@ -77,25 +57,25 @@ fn random_kills_and_pauses_charge_nothing_twice_and_lose_little() {
                     == 0.0
         })
     });
-    no_slot_was_lost_or_gained(&stack, &tenants[2]);
+    no_slot_was_lost_or_gained(&stack, &tenants[2], STREAM_CAP);
     // A proxy that stops settles all that it has, so nothing can be on its way after this.
     (0..PROXIES).for_each(|index| assert!(stack.stop(Part::Proxy(index)).unwrap().success()));
     verdict::judge(&stack, &tenants, &kills, &seen);
     stack.audit().ok();
 }
 
-fn no_slot_was_lost_or_gained(stack: &Stack, capped: &Tenant) {
+pub fn no_slot_was_lost_or_gained(stack: &Stack, capped: &Tenant, cap: usize) {
     let request = stack.chat(json!({"stream": true, "messages": [{"role": "user", "content": "Hold."}]}));
     stack.sim().fault(json!({"kind": "silence", "after_frames": 1, "marker": "Hold."}));
     let open = |index: usize| {
         wait_for("control decides", || {
-            let mut stream = stack.proxy(index % PROXIES).with_key(&capped.key).open(CHAT, &request);
+            let mut stream = stack.proxy(index % stack.proxies).with_key(&capped.key).open(CHAT, &request);
             (stream.head().status != 503).then_some(stream)
         })
     };
-    let mut streams: Vec<_> = (0..=STREAM_CAP).map(open).collect();
+    let mut streams: Vec<_> = (0..=cap).map(open).collect();
     stack.sim().wait_held(streams.iter_mut().map(|stream| u64::from(stream.head().status == 200)).sum());
     stack.sim().release();
     let statuses: Vec<_> = streams.iter_mut().map(|stream| stream.reply().status).collect();
-    assert_eq!(statuses, [200, 200, 200, 429]);
+    assert_eq!(statuses, [vec![200; cap], vec![429]].concat());
 }

@@ -1,12 +1,14 @@
 //! What a stack is made of, and the order in which it starts.
 
 use std::fmt::Display;
+use std::path::PathBuf;
 
 use saltgate_admin::{NewModel, NewPool, NewPrices};
 use saltgate_tokens::SIMULATED;
 use serde_json::json;
 
-use super::{Client, Part, Sim, Stack};
+use super::stack::ROLE;
+use super::{Authority, Client, Part, Sim, Stack};
 
 pub struct Builder {
     pub(super) proxies: usize,
@@ -14,6 +16,10 @@ pub struct Builder {
     pub(super) settings: Vec<(&'static str, String)>,
     pub(super) log: &'static str,
     pub(super) tapped: bool,
+    /// Set if control speaks TLS.
+    pub(super) ca_file: Option<PathBuf>,
+    /// What proxies are told in place of the first engine's URL.
+    front: Option<String>,
     prices: NewPrices,
     sims: Vec<saltgate_sim::Config>,
     engines: Vec<String>,
@@ -29,6 +35,8 @@ impl Builder {
             settings: Vec::new(),
             log: "info",
             tapped: false,
+            ca_file: None,
+            front: None,
             prices: NewPrices::default(),
             sims: Vec::new(),
             engines: Vec::new(),
@@ -65,6 +73,25 @@ impl Builder {
     pub fn control_setting(mut self, key: &str, value: impl Display) -> Self {
         self.settings.push(("control", format!("{key}={value}")));
         self
+    }
+
+    /// The proxies speak TLS to clients.
+    pub fn tls(self, authority: &Authority) -> Self {
+        let builder = self.proxy_setting("tls_cert_file", authority.file("cert.pem").display());
+        builder.proxy_setting("tls_key_file", authority.file("key.pem").display())
+    }
+
+    /// Control speaks TLS, to operators and to proxies.
+    pub fn control_tls(self, authority: &Authority) -> Self {
+        (Self { ca_file: Some(authority.file("ca.pem")), ..self })
+            .control_setting("tls_cert_file", authority.file("cert.pem").display())
+            .control_setting("tls_key_file", authority.file("key.pem").display())
+            .proxy_setting("control_ca_file", authority.file("ca.pem").display())
+    }
+
+    /// Proxies reach the first engine at `url`.
+    pub fn engine_front(self, url: String) -> Self {
+        Self { front: Some(url), ..self }
     }
 
     /// `INPUT,OUTPUT,CACHED`, per million tokens. The default is `1,2,0.5`.
@@ -112,13 +139,19 @@ impl Builder {
             self.sims.push(Sim::config());
         }
         let sims: Vec<_> = self.sims.drain(..).map(Sim::start).collect();
-        let engines: Vec<_> = sims.iter().map(Sim::url).chain(self.engines.drain(..)).collect();
+        let mut engines: Vec<_> = sims.iter().map(Sim::url).chain(self.engines.drain(..)).collect();
         let card = Client::new(&engines[0]).get("/v1/models").expect(200).json()["data"][0].take();
         let name = card["id"].as_str().unwrap().to_owned();
         let usual_tokenizer = if sims.is_empty() { name.clone() } else { SIMULATED.to_owned() };
+        if let Some(front) = self.front.take() {
+            engines[0] = front;
+        }
 
         let mut stack = Stack::lay_out(&self, sims, name.clone());
         stack.restart(Part::Postgres);
+        stack.sql(&format!(
+            "CREATE ROLE {ROLE} LOGIN PASSWORD '{ROLE}'; ALTER DATABASE postgres OWNER TO {ROLE}"
+        ));
         stack.restart(Part::Control(0));
         stack.leader();
         stack.admin().create_pool(&NewPool { id: stack.pool.clone(), engines }).unwrap();

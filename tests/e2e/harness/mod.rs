@@ -11,11 +11,14 @@
 //! the end of each process's log.
 #![allow(dead_code, unused_imports)]
 
+mod authority;
+mod background;
 mod books;
 mod builder;
 mod client;
 mod connection;
 mod metrics;
+mod nginx;
 mod postgres;
 mod process;
 mod reply;
@@ -24,14 +27,17 @@ mod stack;
 mod tap;
 mod wait;
 
+pub use authority::Authority;
+pub use background::{beside, number, throughout};
 pub use books::{Tenant, money};
 pub use builder::Builder;
 pub use client::{CHAT, COMPLETIONS, Client};
 pub use connection::Connection;
 pub use metrics::Metrics;
+pub use nginx::Nginx;
 pub use nix::sys::signal::Signal;
 pub use postgres::copy_cluster;
-pub use process::{Output, Process, children_of, run, saltgate};
+pub use process::{Output, Process, children_of, open_files, run, saltgate};
 pub use reply::Reply;
 pub use sim::{Account, Sim};
 pub use stack::{Part, Stack};

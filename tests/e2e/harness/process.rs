@@ -125,3 +125,7 @@ pub fn children_of(parent: u32) -> Vec<u32> {
     };
     fs::read_dir("/proc").unwrap().flatten().filter_map(child).collect()
 }
+
+pub fn open_files(pid: u32) -> usize {
+    fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count()
+}

@@ -4,18 +4,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Mutex, MutexGuard, Once};
 
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::Signal;
 use saltgate_admin::ProxyState;
 use saltgate_control::cluster::{Cluster, Port, Running};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{Builder, Client, Metrics, Output, Process, Sim, Tap, Tenant};
+use super::{Builder, COMPLETIONS, Client, Connection, Metrics, Output, Process, Reply, Sim, Tap, Tenant};
 use super::{PATIENCE, copy_cluster, postgres, run, saltgate, wait_for, wait_until, wait_within};
 
 const LOG_TAIL_LINES: usize = 40;
+/// Control's user and password. It owns the database, and is no superuser.
+pub(super) const ROLE: &str = "gateway";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Part {
@@ -31,12 +34,15 @@ pub struct Stack {
     /// A tenant with 1000.00 and limits that no test meets. `client` and `proxy` use its key.
     pub first: Tenant,
     pub admin_token: String,
+    pub proxies: usize,
     pub sims: Vec<Sim>,
     /// One for each proxy of a tapped stack.
     pub taps: Vec<Tap>,
     daemons: BTreeMap<Part, Daemon>,
     admins: Vec<saltgate_admin::Client>,
+    ca_file: Option<PathBuf>,
     log_level: &'static str,
+    holding: Once,
     paused: Mutex<BTreeSet<Part>>,
     postgres: Mutex<Option<Running>>,
     pub(super) cluster: Cluster,
@@ -47,12 +53,14 @@ struct Daemon {
     args: Vec<String>,
     /// Where it serves, its metrics, and control's sync link.
     ports: [Port; 3],
+    is_tls: bool,
     process: Mutex<Option<Process>>,
 }
 
 impl Daemon {
     fn url(&self, port: usize) -> String {
-        format!("http://{}", self.ports[port].address())
+        let scheme = if self.is_tls && port == 0 { "https" } else { "http" };
+        format!("{scheme}://{}", self.ports[port].address())
     }
 }
 
@@ -73,6 +81,8 @@ impl Stack {
 
     /// Files and ports, with nothing started.
     pub(super) fn lay_out(plan: &Builder, sims: Vec<Sim>, model: String) -> Self {
+        let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+        setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files).unwrap();
         let dir = TempDir::with_prefix("saltgate-e2e-").unwrap();
         run(saltgate(&["init", "--dir", dir.path().to_str().unwrap()])).ok();
         copy_cluster(&dir.path().join("postgres"));
@@ -88,20 +98,23 @@ impl Stack {
             Daemon {
                 args: [role.to_owned(), config].into_iter().chain(settings).collect(),
                 ports,
+                is_tls: plan.settings.iter().any(|(whose, text)| *whose == role && text.starts_with("tls_")),
                 process: None.into(),
             }
         };
         let (mut daemons, mut admins, mut links, mut taps) = (BTreeMap::new(), vec![], vec![], vec![]);
         for index in 0..plan.controls {
-            let database = format!("database_url={}", cluster.url());
+            let database = format!("database_url=postgres://{ROLE}:{ROLE}@{}/postgres", cluster.address());
             let control =
                 daemon("control", &["admin_listen", "metrics_listen", "sync_listen"], vec![database]);
-            admins.push(saltgate_admin::Client::new(&control.url(0), admin_token.as_str()).unwrap());
+            let (token, ca_file) = (admin_token.as_str(), plan.ca_file.as_deref());
+            admins.push(saltgate_admin::Client::trusting(&control.url(0), token, ca_file).unwrap());
             links.push(control.ports[2].address());
             daemons.insert(Part::Control(index), control);
         }
         for index in 0..plan.proxies {
-            let mut control: Vec<_> = links.iter().map(ToString::to_string).collect();
+            let scheme = if plan.ca_file.is_some() { "tls://" } else { "" };
+            let mut control: Vec<_> = links.iter().map(|link| format!("{scheme}{link}")).collect();
             if plan.tapped {
                 taps.push(Tap::to(links[0]));
                 control[0] = taps[index].address.to_string();
@@ -116,11 +129,14 @@ impl Stack {
             pool: "main".to_owned(),
             first: Tenant::default(),
             admin_token,
+            proxies: plan.proxies,
             sims,
             taps,
             daemons,
             admins,
+            ca_file: plan.ca_file.clone(),
             log_level: plan.log,
+            holding: Once::new(),
             paused: Mutex::default(),
             postgres: None.into(),
             cluster,
@@ -160,6 +176,28 @@ impl Stack {
         Metrics::scrape(&self.daemons[&part].url(1))
     }
 
+    /// On the metrics port, which never speaks TLS.
+    pub fn readiness(&self, part: Part) -> Reply {
+        Client::new(&self.daemons[&part].url(1)).get("/ready")
+    }
+
+    #[track_caller]
+    pub fn wait_until_deaf(&self, proxy: usize) {
+        wait_until("the proxy has closed its port", || {
+            Connection::try_to(self.proxy(proxy).address).is_err()
+        });
+    }
+
+    /// A stream that the simulators hold after two tokens, until they are released. Nothing is read yet.
+    #[track_caller]
+    pub fn hold(&self, client: &Client) -> Connection {
+        self.holding.call_once(|| {
+            let fault = json!({"kind": "silence", "after_frames": 2, "marker": "held"});
+            self.sims.iter().for_each(|sim| sim.fault(fault.clone()));
+        });
+        client.open(COMPLETIONS, &self.completion(json!({"prompt": "held", "stream": true})))
+    }
+
     /// A chat request for the stack's model, with `fields` added or replaced.
     pub fn chat(&self, fields: Value) -> Value {
         self.request(json!({"messages": [{"role": "user", "content": "Say hello."}]}), fields)
@@ -190,9 +228,8 @@ impl Stack {
     #[track_caller]
     pub fn leader(&self) -> usize {
         let leads = |&index: &usize| {
-            let answer = || self.admin_http(index).try_request("GET", "/admin/v1/tiers", "");
             let paused = lock(&self.paused).contains(&Part::Control(index));
-            !paused && answer().is_ok_and(|reply| reply.status == 200)
+            !paused && self.admins[index].probe().unwrap_or(false)
         };
         wait_for("a control daemon to lead", || (0..self.admins.len()).find(leads))
     }
@@ -202,6 +239,7 @@ impl Stack {
         let mut command = saltgate(args);
         command.args(["--url", &self.url(Part::Control(self.leader())), "--token-file"]);
         command.arg(self.dir().join("admin-token"));
+        command.args(self.ca_file.iter().map(|file| format!("--ca-file={}", file.display())));
         run(command)
     }
 

@@ -8,16 +8,8 @@ use crate::harness::*;
 
 #[test]
 fn through_a_gateway_over_tls_each_tenant_is_billed_what_the_report_says() {
-    let (identity, dir) =
-        (rcgen::generate_simple_self_signed(["localhost".into()]).unwrap(), tempdir().unwrap());
-    let mut builder = Stack::builder();
-    for (key, pem) in
-        [("tls_cert_file", identity.cert.pem()), ("tls_key_file", identity.signing_key.serialize_pem())]
-    {
-        fs::write(dir.path().join(key), pem).unwrap();
-        builder = builder.proxy_setting(key, dir.path().join(key).display());
-    }
-    let stack = builder.start();
+    let (authority, dir) = (Authority::new(), tempdir().unwrap());
+    let stack = Stack::builder().tls(&authority).start();
     let tenants = [(); 2].map(|()| stack.tenant(json!({}), "10"));
     fs::write(dir.path().join("keys"), format!("{}\r\n\r\n{}\r\n", tenants[0].key, tenants[1].key)).unwrap();
     let line = format!(
@@ -30,7 +22,7 @@ fn through_a_gateway_over_tls_each_tenant_is_billed_what_the_report_says() {
     assert!(untrusting.stdout.contains("TLS: invalid peer certificate"), "{untrusting:?}");
     assert!(untrusting.error().contains("no request succeeded"));
 
-    command(dir.path(), &format!("{line} --ca-file tls_cert_file")).ok();
+    command(dir.path(), &format!("{line} --ca-file {}", authority.file("ca.pem").display())).ok();
     let report = read_json(dir.path().join("report.json"));
     assert_eq!(report["tokens"], json!({"prompt": 4000, "cached": 0, "completion": 6000}));
     for tenant in &tenants {

@@ -86,10 +86,11 @@ fn a_client_that_stalls_or_trickles_is_let_go() {
         client.open(COMPLETIONS, &stack.completion(json!({"prompt": "patient", "stream": true})));
     patient.next_event().unwrap();
 
-    let [mut mute, mut half_h2, mut idle, mut half_body, mut slow_head, mut slow_body] =
-        [(); 6].map(|()| client.connect());
+    let [mut mute, mut half_h2, mut idle, mut half_head, mut half_body, mut slow_head, mut slow_body] =
+        [(); 7].map(|()| client.connect());
     half_h2.send("PRI * HTTP/2.0\r\n");
     idle.send(client.encode("GET", "/health", "")).reply().expect(200);
+    half_head.send("GET /health HTTP/1.1\r\n");
     half_body.send(client.head("POST", CHAT, "content-length: 100\r\n")).send("{");
     slow_head.send("GET /health HTTP/1.1\r\nx-slow: ");
     slow_body.send(client.head("POST", CHAT, "content-length: 1000000\r\n"));
@@ -97,6 +98,7 @@ fn a_client_that_stalls_or_trickles_is_let_go() {
         [&slow_head, &slow_body].map(|slow| slow.socket().write_all(b"a").is_err()) == [true; 2]
     });
 
+    assert_eq!(half_head.reply().refusal(), (408, "header_timeout".into()));
     assert_eq!(half_body.reply().refusal(), (408, "body_timeout".into()));
     assert!([&mut mute, &mut half_h2, &mut idle, &mut half_body].into_iter().all(Connection::is_closed));
     stack.sim().release();

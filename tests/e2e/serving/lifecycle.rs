@@ -7,14 +7,9 @@ use crate::harness::*;
 const PROXY: Part = Part::Proxy(0);
 
 fn open_stream(stack: &Stack) -> Connection {
-    let mut stream =
-        stack.client().open(COMPLETIONS, &stack.completion(json!({"prompt": "held", "stream": true})));
+    let mut stream = stack.hold(&stack.client());
     stream.next_event().unwrap();
     stream
-}
-
-fn wait_until_deaf(stack: &Stack) {
-    wait_until("the proxy has closed its port", || Connection::try_to(stack.client().address).is_err());
 }
 
 #[test]
@@ -25,7 +20,6 @@ fn a_stopping_proxy_waits_for_open_requests_and_for_nothing_else() {
             Stack::builder().workers(2).driver(driver).proxy_setting("relay.shutdown_grace_ms", 600_000);
         let (stack, body) = (stack.start(), |stack: &Stack| stack.chat(json!({})).to_string());
         let client = stack.client();
-        stack.sim().fault(json!({"kind": "silence", "after_frames": 2, "marker": "held"}));
 
         let (mut stream, mut idle, mut uploading) = (open_stream(&stack), client.connect(), client.connect());
         idle.send(client.encode("GET", "/health", "")).reply().expect(200);
@@ -33,19 +27,17 @@ fn a_stopping_proxy_waits_for_open_requests_and_for_nothing_else() {
         uploading.send(client.head("POST", CHAT, &expecting)).reply().expect(100);
         let mut late = client.connect();
         stack.signal(PROXY, Signal::SIGTERM);
-        wait_until_deaf(&stack);
-        assert!(idle.is_closed());
-        let refusal = late.send(client.encode("POST", CHAT, body(&stack))).reply();
-        assert_eq!(refusal.refusal(), (503, "shutting_down".into()));
-        assert_eq!(refusal.header("connection"), Some("close"));
+        stack.wait_until_deaf(0);
+        let late = late.send(client.encode("POST", CHAT, body(&stack))).reply().expect(200);
+        assert_eq!(late.header("connection"), Some("close"));
 
         let uploaded = uploading.send(body(&stack)).reply().expect(200);
         stack.sim().release();
         let streamed = stream.reply();
         assert!(streamed.is_done());
         wait_until("the proxy exits", || !stack.is_running(PROXY));
-        assert!(stack.stop(PROXY).unwrap().success());
-        for reply in [streamed, uploaded] {
+        assert!(stack.stop(PROXY).unwrap().success() && idle.is_closed());
+        for reply in [streamed, uploaded, late] {
             assert_eq!(stack.bill(reply.request_id()).outcome.as_str(), "completed");
         }
 
@@ -57,10 +49,25 @@ fn a_stopping_proxy_waits_for_open_requests_and_for_nothing_else() {
         wait_until("the proxy is ready", || client.get("/ready").status == 200);
         let stream = open_stream(&stack);
         stack.signal(PROXY, Signal::SIGINT);
-        wait_until_deaf(&stack);
+        stack.wait_until_deaf(0);
         assert!(stack.stop(PROXY).unwrap().success());
         assert_interrupted(&stack, stream);
     }
+}
+
+#[test]
+fn a_load_balancer_is_given_time_at_both_ends_of_a_proxys_life() {
+    let stack = Stack::builder().proxy_setting("drain_delay_ms", 600_000);
+    let stack = stack.proxy_setting("start_wait_ms", 600_000).start();
+    stack.restart(PROXY);
+    stack.client().post(CHAT, &stack.chat(json!({}))).expect(200);
+
+    stack.signal(PROXY, Signal::SIGTERM);
+    wait_until("it is not ready", || stack.client().get("/ready").json()["cause"] == "shutting_down");
+    let reply = stack.client().post(CHAT, &stack.chat(json!({"stream": true})));
+    assert!(reply.is_done() && reply.header("connection") == Some("close"), "{reply:?}");
+    assert!(stack.stop(PROXY).unwrap().success());
+    assert_eq!(stack.usage(&stack.first).len(), 2);
 }
 
 #[track_caller]
@@ -104,7 +111,6 @@ fn the_grace_period_ends_and_readiness_follows_control() {
     fails_with(&[free_ports[0], free_ports[1], "master_secret_file=absent"], "proxy.master_secret_file");
     fails_with(&["tls_cert_file=absent.pem", "tls_key_file=absent.pem"], "proxy.tls_cert_file");
 
-    stack.sim().fault(json!({"kind": "silence", "after_frames": 2, "marker": "held"}));
     let stream = open_stream(&stack);
     assert!(stack.stop(PROXY).unwrap().success());
     assert_interrupted(&stack, stream);

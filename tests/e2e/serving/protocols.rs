@@ -1,27 +1,18 @@
 //! TLS and HTTP/2.
 
+use std::fs;
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use h2::client::SendRequest;
-use rustls::pki_types::CertificateDer;
-use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
+use rustls::{ClientConfig, ClientConnection, StreamOwned};
 use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::runtime::Runtime;
 
 use crate::harness::*;
-
-fn trusting(cert: &CertificateDer<'static>, protocol: &str) -> Arc<ClientConfig> {
-    let mut roots = RootCertStore::empty();
-    roots.add(cert.clone()).unwrap();
-    #[expect(deprecated, reason = "ring is the only provider in the build")]
-    let mut config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
-    config.alpn_protocols = vec![protocol.into()];
-    Arc::new(config)
-}
 
 pub struct Http2 {
     runtime: Runtime,
@@ -94,7 +85,7 @@ fn exercise(stack: &Stack, client: &Http2) {
     assert!(whole.header("x-ratelimit-remaining-tokens").is_some());
 
     stack.signal(Part::Proxy(0), Signal::SIGTERM);
-    wait_until("the proxy has closed its port", || Connection::try_to(stack.client().address).is_err());
+    stack.wait_until_deaf(0);
     stack.sim().release();
     let streamed = client.read(kept);
     assert!(streamed.is_done(), "{streamed:?}");
@@ -110,21 +101,14 @@ fn plaintext_http2_multiplexes_beside_http1() {
 
 #[test]
 fn tls_serves_http1_and_http2() {
-    let (identity, dir) =
-        (rcgen::generate_simple_self_signed(["localhost".into()]).unwrap(), tempfile::tempdir().unwrap());
-    let mut builder = Stack::builder().proxy_setting("body_limit_bytes", 2 << 20);
-    for (key, pem) in
-        [("tls_cert_file", identity.cert.pem()), ("tls_key_file", identity.signing_key.serialize_pem())]
-    {
-        std::fs::write(dir.path().join(key), pem).unwrap();
-        builder = builder.proxy_setting(key, dir.path().join(key).display());
-    }
-    let stack = builder.start();
-    let (client, cert) = (stack.client().with_header("connection", "close"), identity.cert.der());
+    let authority = Authority::new();
+    let stack = Stack::builder().proxy_setting("body_limit_bytes", 2 << 20).tls(&authority).start();
+    let client = stack.client().with_header("connection", "close");
     assert!(stack.log(Part::Proxy(0)).contains(&format!("listening on https://{}", client.address)));
     assert!(client.try_request("GET", "/health", "").is_err(), "plaintext was served");
 
-    let session = ClientConnection::new(trusting(cert, "http/1.1"), "localhost".try_into().unwrap()).unwrap();
+    let session =
+        ClientConnection::new(authority.trust("http/1.1"), "localhost".try_into().unwrap()).unwrap();
     let (mut http1, mut reply) =
         (StreamOwned::new(session, TcpStream::connect(client.address).unwrap()), String::new());
     http1.sock.set_read_timeout(Some(PATIENCE)).unwrap();
@@ -132,5 +116,24 @@ fn tls_serves_http1_and_http2() {
     http1.read_to_string(&mut reply).unwrap();
     assert!(reply.starts_with("HTTP/1.1 200") && reply.ends_with("data: [DONE]\n\n\r\n0\r\n\r\n"), "{reply}");
 
-    exercise(&stack, &Http2::connect(client.address, Some(trusting(cert, "h2"))));
+    exercise(&stack, &Http2::connect(client.address, Some(authority.trust("h2"))));
+}
+
+#[test]
+fn a_new_certificate_is_shown_without_a_restart_and_a_broken_one_never() {
+    let (old, new) = (Authority::new(), Authority::new());
+    let stack = Stack::builder().tls(&old).start();
+    let url = stack.url(Part::Proxy(0)) + "/health";
+    let (kept, is_shown) =
+        (old.client(), |authority: &Authority| authority.client().get(&url).send().is_ok());
+    assert!(kept.get(&url).send().unwrap().bytes().is_ok() && !is_shown(&new));
+
+    fs::copy(new.file("cert.pem"), old.file("cert.pem")).unwrap();
+    wait_until("the mismatch is logged", || {
+        stack.log(Part::Proxy(0)).contains("not a certificate and its key")
+    });
+    assert!(is_shown(&old));
+    fs::copy(new.file("key.pem"), old.file("key.pem")).unwrap();
+    wait_until("the new certificate is shown", || is_shown(&new));
+    assert!(kept.get(&url).send().is_ok() && !is_shown(&old));
 }
