@@ -89,7 +89,8 @@ fn soak(driver: &str, length: Duration) {
     let stack = stack.proxy_setting("relay.stuck_reader_ms", STUCK_MS).start();
     let tenants = [json!({}), json!({"streams": STREAM_CAP})].map(|limits| stack.tenant(limits, "100000"));
     let pids = [PROXY, Part::Control(0)].map(|part| stack.pid(part));
-    let files_at_rest = open_files(pids[0]);
+    // The spool opens its file with the first record.
+    let files_at_rest = open_files(pids[0]) + 1;
 
     let client = |index: u64, running: &AtomicBool| {
         vec![misbehave(&stack, &stack.client().with_key(&tenants[index as usize % 2].key), running)]
@@ -114,14 +115,14 @@ fn soak(driver: &str, length: Duration) {
         );
     }
 
-    wait_until("all that the requests held is back", || {
-        let metrics = stack.metrics(PROXY);
-        let gauges =
-            ["open_requests", "open_connections", "engine_open_requests", "body_bytes", "spool_records"];
-        gauges.iter().all(|gauge| metrics.get(&format!("saltgate_proxy_{gauge}")) == 0.0)
-            && stack.sims.iter().all(|sim| sim.open() == 0)
-            && open_files(pids[0]) <= files_at_rest
-    });
+    for gauge in ["open_requests", "open_connections", "engine_open_requests", "body_bytes", "spool_records"]
+    {
+        wait_until(&format!("{gauge} is 0"), || {
+            stack.metrics(PROXY).get(&format!("saltgate_proxy_{gauge}")) == 0.0
+        });
+    }
+    wait_until("the engines are idle", || stack.sims.iter().all(|sim| sim.open() == 0));
+    wait_until("the files are closed", || open_files(pids[0]) <= files_at_rest);
     assert_eq!(stack.metrics(PROXY).get("saltgate_proxy_panics_total"), 0.0);
     let admitted = stack.metrics(PROXY).get("saltgate_proxy_requests_total").to_string();
     assert_eq!(stack.sql("SELECT count(*) FROM journal"), [[admitted]]);

@@ -93,14 +93,17 @@ fn a_bill_that_waited_for_a_count_is_spooled_in_time() {
     script::play(11_342, None);
 }
 
+/// One plant can break several rules, and which comes first depends on the seed.
+fn is_caught(plant: Plant, complaint: &str) -> bool {
+    (0..1_000).any(|seed| run(seed..seed + 1, Some(plant)).is_err_and(|failure| failure.contains(complaint)))
+}
+
 #[test]
 fn a_planted_double_grant_is_caught() {
-    let failure = run(0..1_000, Some(Plant::DoubleGrant)).unwrap_err();
-    assert!(failure.contains("over its limit"), "{failure}");
+    assert!(is_caught(Plant::DoubleGrant, "over its limit"));
 }
 
 #[test]
 fn a_planted_dropped_record_is_caught() {
-    let failure = run(0..1_000, Some(Plant::DroppedRecord)).unwrap_err();
-    assert!(failure.contains("a charge is lost"), "{failure}");
+    assert!(is_caught(Plant::DroppedRecord, "a charge is lost"));
 }

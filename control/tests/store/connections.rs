@@ -88,7 +88,7 @@ fn a_bad_url_is_explained_without_its_password() {
         ("mysql://u:hunter2@127.0.0.1/db", "must start with postgres://"),
         ("postgres://u:hunter2@127.0.0.1/db?sslmode=on", "not \"on\""),
         ("postgres://u:hunter2@127.0.0.1/db?sslmode=verify-ca", "needs sslrootcert"),
-        ("postgres://u:hunter2@127.0.0.1/db?sslrootcert=missing.pem", "cannot read sslrootcert missing.pem"),
+        ("postgres://u:hunter2@127.0.0.1/db?sslrootcert=missing.pem", "sslrootcert: cannot read missing.pem"),
         ("postgres://u:hunter2@127.0.0.1/db?colour=red", "colour"),
         ("postgres://u:hunter2@127.0.0.1:port/db", "port"),
     ] {

@@ -102,15 +102,15 @@ fn a_send_that_waits_for_a_slow_client_is_cancelled_when_it_leaves() {
 #[test]
 fn streams_that_find_every_buffer_in_use_wait_and_lose_nothing() {
     let rig = Rig::start();
-    let mut lines: Vec<_> = (0..200).map(|_| rig.open()).collect();
+    let mut lines: Vec<_> = (0..40).map(|_| rig.open()).collect();
     // The pump is held while every engine writes, as it would be by a core that something else has taken.
     let mut holder = rig.open();
     holder.meter.holds.store(true, Relaxed);
     holder.emit(1, None);
-    lines.iter_mut().for_each(|line| line.emit(300, None));
+    lines.iter_mut().for_each(|line| line.emit(4000, None));
     holder.meter.holds.store(false, Relaxed);
 
-    lines.iter_mut().for_each(|line| line.expect(300));
+    lines.iter_mut().for_each(|line| line.expect(4000));
     assert!(rig.relay.counters().buffer_shortages() > 0);
     assert!(lines.iter().all(|line| line.meter.tokens.load(Relaxed) == line.tokens));
     assert_still_pumps(&rig);

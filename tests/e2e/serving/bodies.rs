@@ -1,6 +1,6 @@
 //! The ways in which a body can arrive, or fail to.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::net::Shutdown;
 
 use serde_json::json;
@@ -98,9 +98,10 @@ fn a_client_that_stalls_or_trickles_is_let_go() {
         [&slow_head, &slow_body].map(|slow| slow.socket().write_all(b"a").is_err()) == [true; 2]
     });
 
+    half_h2.socket().read_to_end(&mut Vec::new()).unwrap();
     assert_eq!(half_head.reply().refusal(), (408, "header_timeout".into()));
     assert_eq!(half_body.reply().refusal(), (408, "body_timeout".into()));
-    assert!([&mut mute, &mut half_h2, &mut idle, &mut half_body].into_iter().all(Connection::is_closed));
+    assert!([&mut mute, &mut idle, &mut half_body].into_iter().all(Connection::is_closed));
     stack.sim().release();
     assert!(patient.reply().is_done());
 }

@@ -16,7 +16,7 @@ fn bad_input_is_refused_by_name() {
         (&["--price", "1,2,3"], "cached"),
         (&["--proxies", "0"], "--proxies"),
         (&["--workers", "0"], "workers"),
-        (&["--engine", "gpu-1:8000"], "http://host:port"),
+        (&["--engine", "gpu-1:8000"], "http[s]://host:port"),
         (&["--engine", &format!("http://{closed}")], "refused"),
         (&["--listen", &taken], &taken),
         (&["--listen", &closed, "--admin-listen", &closed], "share"),

@@ -237,7 +237,7 @@ fn only_the_top_level_usage_is_removed() {
         (format!("{{{choices},{usage}}}"), format!("{{{choices}}}")),
         (format!("{{{usage},{choices}}}"), format!("{{{choices}}}")),
         (format!("{{ {usage} , {choices} }}"), format!("{{  {choices} }}")),
-        (format!("{{{choices} , {usage} ,\"error\": null}}"), format!("{{{choices}  ,\"error\": null}}")),
+        (format!("{{{choices} , {usage} ,\"error\": null}}"), format!("{{{choices} ,\"error\": null}}")),
         (
             format!("{{{decoy},{choices},{usage},\"z\":-1.5e+3}}"),
             format!("{{{decoy},{choices},\"z\":-1.5e+3}}"),
