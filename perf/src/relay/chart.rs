@@ -10,7 +10,7 @@ use crate::figure::rounded;
 const PANELS: [(&str, Measure); 2] =
     [("CPU µs a streamed frame", Measure::FrameCpuUs), ("CPU µs a 1 KB request", Measure::WholeCpuUs)];
 const CAPTION: &str =
-    "Less is better. One core each, simulated engine. Only saltgate authenticates, limits and bills.";
+    "Less is better. One core each, simulated engine. Only saltgate limits, meters and bills.";
 const PANEL_WIDTH: i32 = 430;
 const NAME_WIDTH: i32 = 160;
 const BAR_WIDTH: i32 = 200;

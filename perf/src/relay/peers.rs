@@ -1,4 +1,5 @@
-//! The other gateways, each set up to do as little as it can. None authenticates, limits or bills.
+//! The other gateways, each set up to do as little as it can. None limits or bills, and only LiteLLM checks
+//! a key, because it insists.
 
 use std::fs;
 use std::net::SocketAddr;
@@ -25,6 +26,7 @@ pub struct Peers {
 pub struct Peer {
     pub process: Process,
     pub url: String,
+    pub key: Option<String>,
     _keep: (TempDir, [Port; 2]),
 }
 
@@ -104,10 +106,12 @@ impl Peers {
         command.args(["--cpu-list", &core.to_string()]).arg(self.program(subject)?).args(args.split(' '));
         command.current_dir(dir.path()).env("TOKIO_WORKER_THREADS", "1").env("NO_PROXY", "127.0.0.1");
         command.env("LITELLM_LOCAL_MODEL_COST_MAP", "True").env("LITELLM_LOG", "ERROR");
+        let key = (subject == Subject::Litellm).then(|| format!("sk-{:032x}", rand::random::<u128>()));
+        command.envs(key.iter().map(|key| ("LITELLM_MASTER_KEY", key)));
         let mut process = Process::start(package(subject), command)?;
         process.wait_for_port(&ports[0])?;
         let url = format!("{}://{listen}", if identity.is_some() { "https" } else { "http" });
-        Ok(Peer { process, url, _keep: (dir, ports) })
+        Ok(Peer { process, url, key, _keep: (dir, ports) })
     }
 }
 

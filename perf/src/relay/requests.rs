@@ -70,8 +70,9 @@ pub fn agent(running: &mut Running, sizes: Sizes) -> anyhow::Result<Measured> {
         (AgentCpuUs, send_agent(running, key, 1, sizes)?),
         (TenfoldAgentCpuUs, send_agent(running, key, 10, sizes)?),
     ];
+    // A request that finds its grant used up is counted, and belongs in the figure.
     let counted = gateway.metric(COUNTED)? - before;
-    eprintln!("  {counted} of {} agent prompts were counted", sizes.agent_requests * 121 / 100);
+    ensure!(counted <= sizes.agent_requests / 4, "{counted} prompts were counted, and not estimated");
     Ok(costs.to_vec())
 }
 

@@ -114,6 +114,7 @@ impl Bench<'_> {
             (up.proxy().url.clone(), Some(up.proxy().pid))
         } else {
             let peer = peer.insert(self.peers.start(subject, &self.engine, identity, self.cores.subject)?);
+            keys.extend(peer.key.clone());
             (peer.url.clone(), Some(peer.process.pid()))
         };
         let (mut plan, traffic) = (self.engine.plan(&url, &keys), Traffic::default());
