@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, bail, ensure};
 use rustls::{
-    ClientConfig, RootCertStore, ServerConfig,
+    ClientConfig, NamedGroup, RootCertStore, ServerConfig,
     crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
     server::{ClientHello, ResolvesServerCert},
@@ -22,7 +22,10 @@ use crate::{Channel, reloaded::Reloaded};
 
 pub fn provider() -> Arc<CryptoProvider> {
     #[expect(deprecated, reason = "ring builds with a C compiler alone, and a process needs one provider")]
-    Arc::new(rustls::crypto::ring::default_provider())
+    let mut provider = rustls::crypto::ring::default_provider();
+    // A client opens with the first, and P-384 takes a millisecond on each side.
+    provider.kx_groups.sort_by_key(|group| group.name() == NamedGroup::secp384r1);
+    Arc::new(provider)
 }
 
 struct Identity(Reloaded<CertifiedKey>);

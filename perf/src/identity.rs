@@ -3,16 +3,20 @@
 use std::fs;
 use std::path::PathBuf;
 
+use rcgen::{CertificateParams, KeyPair, PKCS_ECDSA_P256_SHA256};
 use tempfile::TempDir;
 
 pub struct Identity(TempDir);
 
 impl Identity {
     pub fn new() -> anyhow::Result<Self> {
-        let (identity, made) =
-            (Self(TempDir::new()?), rcgen::generate_simple_self_signed(["127.0.0.1".into()])?);
-        fs::write(identity.cert_file(), made.cert.pem())?;
-        fs::write(identity.key_file(), made.signing_key.serialize_pem())?;
+        // A handshake on the library's default curve would swamp the load's core.
+        let (identity, key) = (Self(TempDir::new()?), KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?);
+        fs::write(
+            identity.cert_file(),
+            CertificateParams::new(["127.0.0.1".into()])?.self_signed(&key)?.pem(),
+        )?;
+        fs::write(identity.key_file(), key.serialize_pem())?;
         Ok(identity)
     }
 

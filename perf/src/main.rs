@@ -48,6 +48,9 @@ struct Args {
     /// Which to measure, for `relay` [default: all]
     #[arg(long, value_delimiter = ',')]
     subjects: Vec<relay::Subject>,
+    /// Which to run, for `relay` [default: all]
+    #[arg(long, value_delimiter = ',')]
+    workloads: Vec<relay::Workload>,
     /// For `relay` [default: 5]
     #[arg(long, value_name = "N")]
     rounds: Option<usize>,
@@ -96,11 +99,12 @@ fn run(args: &Args) -> anyhow::Result<()> {
     let guidellm = || anyhow::Ok(std::path::absolute(args.guidellm.as_ref().context("give --guidellm")?)?);
     match args.benchmark {
         Benchmark::Relay => {
-            let Args { peers, subjects, rounds, quick, .. } = args;
+            let Args { peers, subjects, workloads, rounds, quick, .. } = args;
             let order = relay::Order {
                 saltgate: &saltgate,
                 peers_dir: peers,
                 subjects,
+                workloads,
                 rounds: *rounds,
                 quick: *quick,
             };

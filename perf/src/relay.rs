@@ -15,6 +15,7 @@ mod targets;
 use std::path::Path;
 
 use anyhow::Context;
+use clap::ValueEnum;
 use rand::seq::SliceRandom;
 use serde::Serialize;
 
@@ -77,8 +78,8 @@ pub struct Order<'a> {
     pub saltgate: &'a Path,
     /// Holds a Python environment for each peer from PyPI.
     pub peers_dir: &'a Path,
-    /// All of them, if it is empty.
     pub subjects: &'a [Subject],
+    pub workloads: &'a [Workload],
     pub rounds: Option<usize>,
     pub quick: bool,
 }
@@ -86,8 +87,7 @@ pub struct Order<'a> {
 pub fn run(order: &Order) -> anyhow::Result<Report> {
     let sizes = if order.quick { QUICK } else { FULL };
     let sizes = Sizes { rounds: order.rounds.unwrap_or(sizes.rounds), ..sizes };
-    let mut subjects = Subject::all();
-    subjects.retain(|subject| order.subjects.is_empty() || order.subjects.contains(subject));
+    let mut subjects = chosen(order.subjects);
     let peers = Peers::new(order.peers_dir)?;
     let versions = subjects.iter().map(|&subject| Ok((subject, peers.version(subject)?)));
     let versions = versions.collect::<anyhow::Result<_>>()?;
@@ -99,6 +99,11 @@ pub fn run(order: &Order) -> anyhow::Result<Report> {
     let (mut samples, mut failures) = (Samples::default(), Vec::new());
     // Memory hardly varies, so it has one round, which comes first.
     for round in 0..=sizes.rounds {
+        let mut workloads = chosen(order.workloads);
+        workloads.retain(|&workload| (workload == Workload::Memory) == (round == 0));
+        if workloads.is_empty() {
+            continue;
+        }
         subjects.shuffle(&mut rand::rng());
         for &subject in subjects.iter().filter(|&&subject| round > 0 || subject != Subject::Direct) {
             let stage =
@@ -106,14 +111,14 @@ pub fn run(order: &Order) -> anyhow::Result<Report> {
             eprintln!("{stage}: {subject}");
             let sizes = sizes.for_subject(subject);
             let mut running = bench.start(subject).with_context(|| format!("cannot start {subject}"))?;
-            for (name, workload) in if round == 0 { MEMORY } else { WORKLOADS } {
-                match workload(&mut running, sizes).with_context(|| format!("{subject}, {name}")) {
+            for workload in &workloads {
+                match workload.run(&mut running, sizes).with_context(|| format!("{subject}, {workload:?}")) {
                     Ok(measured) => samples.add(subject, measured),
                     Err(error) if subject.is_ours() => return Err(error),
                     // It leaves a gap in the table, and must not cost the run.
                     Err(error) => {
                         eprintln!("{error:#}");
-                        failures.push(format!("{subject} failed {name} ({stage})"));
+                        failures.push(format!("{subject} failed {workload:?} ({stage})"));
                     }
                 }
             }
@@ -124,16 +129,41 @@ pub fn run(order: &Order) -> anyhow::Result<Report> {
 }
 
 type Measured = Vec<(Measure, f64)>;
-type Workload = (&'static str, fn(&mut Running, Sizes) -> anyhow::Result<Measured>);
 
-/// On a fresh process, since an allocator keeps what earlier work freed.
-const MEMORY: &[Workload] = &[("idle streams", streams::idle)];
-const WORKLOADS: &[Workload] = &[
-    ("1 KB requests", requests::small),
-    ("agent requests", requests::agent),
-    ("streams", streams::paced),
-    ("twice the streams", streams::doubled),
-    ("agent requests near a limit", requests::near_limit),
-    ("refused requests", requests::refused),
-    ("many tenants", requests::many_tenants),
-];
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Workload {
+    /// Idle streams. It has a fresh process, since an allocator keeps what earlier work freed
+    Memory,
+    /// 1 KB requests
+    Small,
+    /// 64 KB requests
+    Agent,
+    Streams,
+    /// Twice the streams
+    Doubled,
+    /// 64 KB requests near a limit
+    Counted,
+    Refused,
+    /// 1 KB requests of many tenants
+    Tenants,
+}
+
+impl Workload {
+    fn run(self, running: &mut Running, sizes: Sizes) -> anyhow::Result<Measured> {
+        match self {
+            Self::Memory => streams::idle(running, sizes),
+            Self::Small => requests::small(running, sizes),
+            Self::Agent => requests::agent(running, sizes),
+            Self::Streams => streams::paced(running, sizes),
+            Self::Doubled => streams::doubled(running, sizes),
+            Self::Counted => requests::near_limit(running, sizes),
+            Self::Refused => requests::refused(running, sizes),
+            Self::Tenants => requests::many_tenants(running, sizes),
+        }
+    }
+}
+
+/// No choice is a choice of all.
+fn chosen<T: ValueEnum + Copy + PartialEq>(choice: &[T]) -> Vec<T> {
+    T::value_variants().iter().copied().filter(|one| choice.is_empty() || choice.contains(one)).collect()
+}

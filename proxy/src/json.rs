@@ -24,6 +24,7 @@ pub struct Malformed {
 pub struct Scanner<'a> {
     text: &'a str,
     at: usize,
+    escapes: usize,
 }
 
 /// The text of a string that the scanner has accepted.
@@ -37,7 +38,7 @@ pub fn decode(json: &str) -> Cow<'_, str> {
 
 impl<'a> Scanner<'a> {
     pub fn new(text: &'a str) -> Self {
-        Self { text, at: 0 }
+        Self { text, at: 0, escapes: 0 }
     }
 
     /// The first byte of the next token, or 0 at the end.
@@ -100,6 +101,13 @@ impl<'a> Scanner<'a> {
         Ok(key)
     }
 
+    /// The same, decoded.
+    #[inline(always)]
+    pub fn name(&mut self) -> Result<Cow<'a, str>, Malformed> {
+        let (escapes, key) = (self.escapes, self.key()?);
+        Ok(if self.escapes == escapes { key[1..key.len() - 1].into() } else { decode(key) })
+    }
+
     /// A string, with its quotes and escapes.
     pub fn string(&mut self) -> Result<&'a str, Malformed> {
         let mark = self.mark();
@@ -112,7 +120,7 @@ impl<'a> Scanner<'a> {
                     return Ok(self.since(mark));
                 }
                 Some(b'\\') => {
-                    self.at += 1;
+                    (self.at, self.escapes) = (self.at + 1, self.escapes + 1);
                     self.escape()?;
                 }
                 Some(_) => return Err(self.error("a string has a control character that is not escaped")),

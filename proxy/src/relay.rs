@@ -284,18 +284,29 @@ impl Relay {
         let mut engine = Some(socket);
         client.begin_stream();
 
-        if let Some(pump) = pump {
-            PingoraLoop { flow: &mut flow, engine: &mut engine, pulses, counters }
-                .run(&mut client, Until::CaughtUp)
+        PingoraLoop { flow: &mut flow, engine: &mut engine, pulses, counters }
+            .run(&mut client, Until::CaughtUp)
+            .await;
+        if let Some((pump, socket)) = pump.zip(client.socket()).filter(|_| !flow.has_ended()) {
+            let Some(returned) = pump.carry(flow, socket, &mut engine).await else {
+                return conclude(client, false, false, Outcome::Interrupted).await;
+            };
+            flow = returned;
+        } else if !flow.has_ended() {
+            // In a task of its own, a frame wakes one small future and not every layer above this.
+            let (mut pulses, counters) = (pulses.clone(), self.counters());
+            let task = tokio::spawn(async move {
+                PingoraLoop {
+                    flow: &mut flow,
+                    engine: &mut engine,
+                    pulses: &mut pulses,
+                    counters: &counters,
+                }
+                .run(&mut client, Until::Finished)
                 .await;
-            if !flow.has_ended()
-                && let Some(socket) = client.socket()
-            {
-                let Some(returned) = pump.carry(flow, socket, &mut engine).await else {
-                    return conclude(client, false, false, Outcome::Interrupted).await;
-                };
-                flow = returned;
-            }
+                (flow, engine, client)
+            });
+            (flow, engine, client) = task.await.expect("a stream's task neither panics nor is cancelled");
         }
         PingoraLoop { flow: &mut flow, engine: &mut engine, pulses, counters }
             .run(&mut client, Until::Finished)

@@ -39,10 +39,6 @@ pub enum Subject {
 }
 
 impl Subject {
-    pub(super) fn all() -> Vec<Self> {
-        Self::value_variants().to_vec()
-    }
-
     pub(super) fn is_ours(self) -> bool {
         matches!(self, Self::Pump | Self::Pingora | Self::Tls)
     }

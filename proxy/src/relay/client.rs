@@ -115,6 +115,14 @@ impl Client {
         }
     }
 
+    /// An HTTP/1 client's socket, once nothing but the body is left to write.
+    pub fn socket_after_head(&mut self) -> Option<&mut Socket> {
+        match &mut self.connection {
+            Connection::Http1(Http1 { socket, head, .. }) if head.is_empty() => socket.as_deref_mut(),
+            _ => None,
+        }
+    }
+
     /// Makes this reply the connection's last.
     pub fn close_afterwards(&mut self) {
         if let Connection::Http1(http1) = &mut self.connection {

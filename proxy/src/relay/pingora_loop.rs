@@ -2,7 +2,14 @@
 //!
 //! It also starts every stream that the pump finishes.
 
-use std::pin::pin;
+use std::{
+    future::poll_fn,
+    io,
+    pin::{Pin, pin},
+    task::{Context, Poll, ready},
+};
+
+use tokio::io::AsyncWrite;
 
 use super::{
     Counters, Driver,
@@ -38,7 +45,11 @@ impl PingoraLoop<'_> {
                 sending.shrink_to(RESTING_BYTES);
             } else if finished || (until == Until::CaughtUp && !self.flow.has_ended()) {
                 return;
-            } else {
+            } else if let Some(socket) = client.socket_after_head()
+                && self.coast(socket, &mut sending).await
+            {
+                self.send(client, &mut sending).await;
+            } else if self.flow.queue.is_empty() && self.release_engine() == Upstream::Read {
                 // Once the reply is out, what the client sends is its next request.
                 let watching = !self.flow.has_ended();
                 tokio::select! {
@@ -48,6 +59,42 @@ impl PingoraLoop<'_> {
                 }
             }
         }
+    }
+
+    /// The usual life of an HTTP/1 stream: each read is edited where it lies and written at once, and the
+    /// waits are set up once for many frames. It returns on anything else. True means that the client is still
+    /// owed `rest` and a flush.
+    async fn coast(&mut self, client: &mut Socket, rest: &mut Vec<u8>) -> bool {
+        let Self { flow, engine: Some(engine), pulses, counters } = self else { return false };
+        let is_usual = |flow: &Flow| flow.queue.is_empty() && !flow.has_ended();
+        while is_usual(flow) {
+            let mut pulse = pin!(pulse::next(pulses));
+            let until_pulse = poll_fn(|context| {
+                if let Poll::Ready(pulse) = pulse.as_mut().poll(context) {
+                    flow.tick(pulse);
+                    return Poll::Ready(None);
+                }
+                while is_usual(flow) && client.tcp().poll_read_ready(context).is_pending() {
+                    let (before, waker) = (flow.events(), context.waker());
+                    let written = ready!(engine.poll_receive(context, |bytes| {
+                        let len = flow.feed(bytes, true);
+                        write_now(client, &bytes[..len], rest, &mut Context::from_waker(waker))
+                    }));
+                    counters.count_frames(Driver::Pingora, flow.events() - before);
+                    match written {
+                        Some(Poll::Ready(Ok(()))) => {}
+                        Some(Poll::Ready(Err(_))) => flow.client_left(),
+                        Some(Poll::Pending) => return Poll::Ready(Some(true)),
+                        None => flow.engine_closed(),
+                    }
+                }
+                Poll::Ready(Some(false))
+            });
+            if let Some(is_owed) = until_pulse.await {
+                return is_owed;
+            }
+        }
+        false
     }
 
     /// Keeps reading the engine while the client takes its time.
@@ -89,4 +136,20 @@ impl PingoraLoop<'_> {
         }
         upstream
     }
+}
+
+/// Pending leaves in `rest` what the client has not taken.
+fn write_now(
+    client: &mut Socket,
+    bytes: &[u8],
+    rest: &mut Vec<u8>,
+    context: &mut Context<'_>,
+) -> Poll<io::Result<()>> {
+    if bytes.is_empty() {
+        return Poll::Ready(Ok(()));
+    }
+    let taken =
+        if let Poll::Ready(taken) = Pin::new(&mut *client).poll_write(context, bytes)? { taken } else { 0 };
+    rest.extend_from_slice(&bytes[taken..]);
+    if rest.is_empty() { Pin::new(client).poll_flush(context) } else { Poll::Pending }
 }

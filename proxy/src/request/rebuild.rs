@@ -8,10 +8,7 @@ use super::{
     policy::RESERVED,
     schema::{Absent, Action, Field, Printed, Slots, Table},
 };
-use crate::{
-    json::{Scanner, decode},
-    refusal::Refusal,
-};
+use crate::{json::Scanner, refusal::Refusal};
 
 /// How much of a name that the client made up is quoted back, and compared with known names.
 const MAX_QUOTED_BYTES: usize = 64;
@@ -126,7 +123,7 @@ impl<'a> Rebuilder<'a> {
         self.out.push('{');
         let mut first = true;
         while self.scanner.next("}", std::mem::take(&mut first))? {
-            let name = decode(self.scanner.key()?);
+            let name = self.scanner.name()?;
             self.path.push(Step::Name(name.clone()));
             member(self, name)?;
             self.path.pop();

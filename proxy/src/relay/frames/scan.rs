@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use crate::json::{Scanner, decode};
+use crate::json::Scanner;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
@@ -98,7 +98,7 @@ fn members<const N: usize>(
         if !scanner.next("}", std::mem::take(&mut first)).ok()? {
             return Some(());
         }
-        let name = decode(scanner.key().ok()?);
+        let name = scanner.name().ok()?;
         match names.iter().position(|&known| known == name) {
             Some(index) if std::mem::replace(&mut seen[index], true) => return None,
             Some(index) => member(scanner, names[index], start)?,

@@ -1,6 +1,7 @@
 //! Adds up the running counts of a stream's choices.
 
 use saltgate_core::usage::Progress;
+use smallvec::{SmallVec, smallvec};
 
 use super::scan::Usage;
 
@@ -13,8 +14,8 @@ struct Choice {
 }
 
 pub struct Tally {
-    /// At prompt index × n + choice.
-    choices: Box<[Choice]>,
+    /// At prompt index × n + choice. Most streams have one, which then costs no further cache miss.
+    choices: SmallVec<[Choice; 1]>,
     n: usize,
     uncounted_prompts: u32,
     unfinished: usize,
@@ -26,7 +27,7 @@ impl Tally {
     pub fn new(prompts: u32, n: u32) -> Self {
         let fanout = prompts as usize * n as usize;
         Self {
-            choices: vec![Choice::default(); fanout].into(),
+            choices: smallvec![Choice::default(); fanout],
             n: n as usize,
             uncounted_prompts: prompts,
             unfinished: fanout,
