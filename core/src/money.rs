@@ -34,10 +34,16 @@ fn parse_scaled(text: &str, places: u32) -> Result<i128, InvalidAmount> {
     scaled.filter(|picos| picos.unsigned_abs() >> 96 == 0).ok_or(InvalidAmount::TooLarge)
 }
 
+/// Every usage record has three prices to write, so this allocates nothing.
 fn write_scaled(f: &mut fmt::Formatter<'_>, value: i128, places: u32) -> fmt::Result {
-    let (sign, unit) = (if value < 0 { "-" } else { "" }, 10_u128.pow(places));
-    let (whole, fraction) = (value.unsigned_abs() / unit, value.unsigned_abs() % unit);
-    let text = format!("{sign}{whole}.{fraction:0width$}", width = places as usize);
+    let (mut digits, mut text) = (itoa::Buffer::new(), [b'0'; 48]);
+    let digits = digits.format(value.unsigned_abs()).as_bytes();
+    let (end, point) = (text.len(), text.len() - places as usize - 1);
+    text[end - digits.len()..].copy_from_slice(digits);
+    let start = (end - digits.len()).min(point) - 1;
+    text.copy_within(start + 1..=point, start);
+    (text[start - 1], text[point]) = (b'-', b'.');
+    let text = str::from_utf8(&text[start - usize::from(value < 0)..]).map_err(|_| fmt::Error)?;
     f.pad(text.trim_end_matches('0').trim_end_matches('.'))
 }
 
