@@ -24,6 +24,13 @@ pub enum Departure {
     Succeeded,
 }
 
+/// How one phase of a departure ended.
+enum Stay {
+    Ended,
+    TimedOut,
+    Signalled,
+}
+
 impl Signals {
     pub fn catch() -> io::Result<Self> {
         Ok(Self { terminate: signal(SignalKind::terminate())?, interrupt: signal(SignalKind::interrupt())? })
@@ -42,22 +49,32 @@ impl Departure {
     pub async fn carry_out(self, config: &Config, workers: &mut Workers, signals: &mut Signals) {
         let ms = Duration::from_millis;
         let delay = if self == Self::Announced { ms(config.drain_delay_ms) } else { Duration::ZERO };
-        let stopping = (Phase::Draining(delay), ms(config.relay.shutdown_grace_ms));
-        let stages = match self {
-            Self::Succeeded => {
-                [(Phase::Draining(ms(config.keepalive_timeout_ms)), ms(config.upgrade_grace_ms)), stopping]
-            }
-            _ => [(Phase::Leaving, delay), stopping],
-        };
-        // A signal to a proxy that has been replaced is its first, and only shortens its time.
-        let mut is_signalled = self != Self::Succeeded;
-        for (phase, limit) in stages {
+        let (grace, stopping) = (ms(config.relay.shutdown_grace_ms), Phase::Draining(delay));
+        let mut stay = async |phase, limit, heeds_sigterm: bool| {
             workers.enter(phase);
             tokio::select! {
-                () = workers.ended() => return,
-                () = sleep(limit) => if !is_signalled { break },
-                _ = signals.next() => if std::mem::replace(&mut is_signalled, true) { break },
+                () = workers.ended() => Stay::Ended,
+                () = sleep(limit) => Stay::TimedOut,
+                _ = signals.interrupt.recv() => Stay::Signalled,
+                _ = signals.terminate.recv(), if heeds_sigterm => Stay::Signalled,
             }
+        };
+        let last = if self == Self::Succeeded {
+            match stay(Phase::Draining(ms(config.keepalive_timeout_ms)), ms(config.upgrade_grace_ms), true)
+                .await
+            {
+                // systemd sends a second SIGTERM to what is left of a service once its main process has ended.
+                Stay::Signalled => stay(stopping, grace, false).await,
+                other => other,
+            }
+        } else {
+            match stay(Phase::Leaving, delay, true).await {
+                Stay::TimedOut => stay(stopping, grace, true).await,
+                other => other,
+            }
+        };
+        if matches!(last, Stay::Ended) {
+            return;
         }
         tracing::info!("interrupting open requests");
         workers.enter(Phase::Interrupting);

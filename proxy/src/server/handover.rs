@@ -15,6 +15,10 @@ use std::{
 };
 
 use anyhow::{Context, anyhow, bail, ensure};
+use nix::{
+    sys::signal::{Signal, killpg},
+    unistd::{Pid, fork},
+};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
     SendFlags, recvmsg, sendmsg,
@@ -115,18 +119,16 @@ impl Incumbent {
 
         tracing::info!(program = %program.display(), "starting a successor");
         let (ours, theirs) = blocking::UnixStream::pair()?;
-        let mut successor = Command::new(&program)
-            .args(std::env::args_os().skip(1))
-            .env(SUCCESSOR.0, SUCCESSOR.1)
-            .stdin(OwnedFd::from(theirs))
-            .spawn()
-            .with_context(|| format!("cannot start {}", program.display()))?;
+        let mut command = Command::new(&program);
+        command.args(std::env::args_os().skip(1)).env(SUCCESSOR.0, SUCCESSOR.1).stdin(OwnedFd::from(theirs));
+        let group =
+            spawn_orphan(command).await.with_context(|| format!("cannot start {}", program.display()))?;
         let answer = timeout(self.limit + PATIENCE_MARGIN, self.pass_listeners(ours)).await;
         match answer.map(|line| serde_json::from_str::<Verdict>(&line?).ok()) {
             Ok(Some(verdict)) => verdict.map_err(|cause| anyhow!("the new one cannot: {cause}")),
-            Ok(None) => bail!("the new one ended ({}); the proxy's log says why", successor.wait().await?),
+            Ok(None) => bail!("the new one ended; the proxy's log says why"),
             Err(_) => {
-                successor.kill().await?;
+                killpg(group, Signal::SIGKILL)?;
                 bail!("the new one did not answer within proxy.upgrade_timeout_ms")
             }
         }
@@ -149,6 +151,20 @@ impl Incumbent {
         }
         read_line(&mut channel).await
     }
+}
+
+/// Returns its process group. systemd waits for a service to stop only if the main process was its own child
+/// when it was told of it, and otherwise kills it at once. An orphan is that.
+#[allow(unsafe_code)]
+async fn spawn_orphan(mut command: Command) -> anyhow::Result<Pid> {
+    // SAFETY: the new process has one thread, and does nothing but fork and exit.
+    unsafe {
+        command.process_group(0).pre_exec(|| if fork()?.is_parent() { libc::_exit(0) } else { Ok(()) });
+    }
+    let mut parent = command.spawn()?;
+    let group = Pid::from_raw(parent.id().context("it has no process id")?.cast_signed());
+    parent.wait().await?;
+    Ok(group)
 }
 
 async fn read_line(stream: &mut UnixStream) -> Option<String> {

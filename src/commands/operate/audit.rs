@@ -12,7 +12,7 @@ use serde_json::json;
 use super::output::{Column, Output, fields, number, table, text};
 use crate::local::{self, DEFAULT_DIR};
 
-const URL_VARIABLE: &str = "SALTGATE_CONTROL_DATABASE_URL";
+const URL_VARIABLE: &str = "SALTGATE_CONTROL__DATABASE_URL";
 const COLUMNS: &[Column] = &[text("name"), number("faults"), text("claim")];
 
 #[derive(clap::Args)]
@@ -20,7 +20,7 @@ pub struct Args {
     /// The directory of a `saltgate up`, running or not [default: .saltgate]
     #[arg(long, value_name = "DIR", conflicts_with = "database_url")]
     dir: Option<PathBuf>,
-    /// Any other database. Reading rights are enough [env: SALTGATE_CONTROL_DATABASE_URL]
+    /// Any other database. Reading rights are enough [env: SALTGATE_CONTROL__DATABASE_URL]
     #[arg(long, value_name = "URL")]
     database_url: Option<String>,
     /// Print JSON

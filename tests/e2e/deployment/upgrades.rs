@@ -63,7 +63,14 @@ fn an_upgrade_refuses_no_connection_and_cuts_no_stream() {
                 }
             },
         );
-        assert!(stack.is_running(PROXY) && !successors[0].has_ended());
+        // As systemd needs: no successor is a proxy's child, and a replaced proxy sits out a second SIGTERM.
+        assert!(children_of(stack.pid(PROXY)).is_empty());
+        for _ in 0..2 {
+            stack.signal(PROXY, Signal::SIGTERM);
+            replies.push(ask(&stack));
+            stack.bill(replies.last().unwrap().request_id());
+        }
+        assert!(stack.is_running(PROXY));
         stack.sim().release();
         replies.extend(streams.into_iter().map(|mut stream| stream.reply()));
         wait_until("the two older ones end", || !stack.is_running(PROXY) && successors[0].has_ended());
