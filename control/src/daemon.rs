@@ -10,16 +10,13 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use axum::{Router, serve::Listener};
 use saltgate_core::money::Money;
-use saltgate_net::{secrets::Secrets, tls};
+use saltgate_net::{http, secrets::Secrets, tls};
 use secrecy::ExposeSecret;
-use tls_listener::TlsListener;
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
     sync::watch,
-    task::JoinHandle,
     time::{sleep, timeout},
 };
 use tokio_postgres::error::SqlState;
@@ -76,13 +73,9 @@ async fn serve(config: Config) -> anyhow::Result<()> {
     };
     let status = Status { metrics: candidate.metrics().clone(), hub: daemon.hub.subscribe() };
     let admin_routes = admin::router(tokens, daemon.leader.subscribe()).merge(status.clone().probes());
-    let (admin, admin_scheme, sync_scheme) = match tls.clone() {
-        Some(tls) => {
-            (serve_admin(TlsListener::new(tls, admin_listener), admin_routes, stop), "https", "tls://")
-        }
-        None => (serve_admin(admin_listener, admin_routes, stop), "http", ""),
-    };
-    tokio::spawn(axum::serve(metrics_listener, status.probes_and_metrics()).into_future());
+    let (admin_scheme, sync_scheme) = if tls.is_some() { ("https", "tls://") } else { ("http", "") };
+    let admin = tokio::spawn(http::serve(admin_listener, tls.clone(), admin_routes, stop));
+    tokio::spawn(http::serve(metrics_listener, None, status.probes_and_metrics(), CancellationToken::new()));
     tokio::spawn(sync::serve(sync_listener, sync::Door { credentials, tls }, daemon.hub.subscribe()));
     writeln!(io::stdout(), "admin on {admin_scheme}://{admin_at}\nsync on {sync_scheme}{sync_at}")?;
     writeln!(io::stdout(), "metrics on http://{metrics_at}")?;
@@ -94,20 +87,14 @@ async fn serve(config: Config) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn serve_admin(
-    listener: impl Listener<Addr = SocketAddr>,
-    routes: Router,
-    stop: CancellationToken,
-) -> JoinHandle<io::Result<()>> {
-    tokio::spawn(axum::serve(listener, routes).with_graceful_shutdown(stop.cancelled_owned()).into_future())
-}
-
 async fn listen(key: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {
     TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address} (control.{key})"))
 }
 
 fn stop_on_signal() -> io::Result<CancellationToken> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    // Renewal hooks send it by habit. Files are read again without it.
+    drop(signal(SignalKind::hangup())?);
     let stop = CancellationToken::new();
     let signalled = stop.clone();
     tokio::spawn(async move {

@@ -1,5 +1,6 @@
 //! What both ends of a connection share: TLS, secrets that reload, and the sync link's framing.
 
+pub mod http;
 mod reloaded;
 pub mod secrets;
 pub mod sync;

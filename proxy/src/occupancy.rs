@@ -6,6 +6,7 @@
 
 use std::{
     future::pending,
+    hash::BuildHasher,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
@@ -13,6 +14,8 @@ use std::{
     time::Duration,
 };
 
+use foldhash::fast::FixedState;
+use saltgate_core::ids::TenantId;
 use tokio::sync::Notify;
 
 use crate::{metrics::Open, refusal::Refusal};
@@ -21,6 +24,8 @@ use crate::{metrics::Open, refusal::Refusal};
 const NOTICE: Duration = Duration::from_millis(100);
 /// For the spool, the sync link, health checks and the like.
 const OWN_FILES: u64 = 256;
+const TENANT_BUCKETS: usize = 1024;
+const LEAST_ARRIVALS: u64 = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Capacity {
@@ -49,6 +54,8 @@ pub struct Occupancy {
     idle: AtomicU64,
     oldest_stranger: Notify,
     longest_idle: Notify,
+    /// Requests that are not admitted yet, by a hash of their tenant.
+    arriving: [AtomicU64; TENANT_BUCKETS],
 }
 
 /// One connection's place, until dropped.
@@ -62,7 +69,8 @@ pub struct Pass {
 impl Occupancy {
     pub fn new(capacity: Capacity) -> Arc<Self> {
         let (known, strangers, idle, oldest_stranger, longest_idle) = Default::default();
-        Arc::new(Self { capacity, known, strangers, idle, oldest_stranger, longest_idle })
+        let arriving = std::array::from_fn(|_| AtomicU64::new(0));
+        Arc::new(Self { capacity, known, strangers, idle, oldest_stranger, longest_idle, arriving })
     }
 
     pub fn enter(self: &Arc<Self>) -> Pass {
@@ -71,6 +79,13 @@ impl Occupancy {
         }
         let (is_known, recognised, evicted) = Default::default();
         Pass { occupancy: self.clone(), is_known, recognised, evicted }
+    }
+
+    /// A request whose body is on its way counts against no limit of its tenant's, so it has one here.
+    pub fn arrive(&self, tenant: &TenantId) -> Result<Open<'_>, Refusal> {
+        let count = &self.arriving[FixedState::default().hash_one(tenant) as usize % TENANT_BUCKETS];
+        let has_room = count.load(Relaxed) < (self.capacity.known / 4).max(LEAST_ARRIVALS);
+        has_room.then(|| Open::new(count)).ok_or(Refusal::Overloaded)
     }
 
     /// Closes a connection that serves no request, if there is one.
@@ -90,10 +105,14 @@ impl Occupancy {
 }
 
 impl Pass {
+    pub fn is_known(&self) -> bool {
+        self.is_known.load(Relaxed)
+    }
+
     /// The connection has shown a valid key.
     pub fn recognise(&self) -> Result<(), Refusal> {
         let occupancy = &*self.occupancy;
-        if self.is_known.load(Relaxed) {
+        if self.is_known() {
             return Ok(());
         }
         if occupancy.known.load(Relaxed) >= occupancy.capacity.known && !occupancy.evict_idle() {
@@ -122,7 +141,7 @@ impl Pass {
 
     /// For a connection that waits for a request's head. Returns when it should make way.
     pub async fn eviction(&self) {
-        if self.is_known.load(Relaxed) {
+        if self.is_known() {
             let _idle = Open::new(&self.occupancy.idle);
             self.occupancy.longest_idle.notified().await;
         } else {

@@ -58,8 +58,5 @@ pub async fn serve(
         .route("/metrics", get(metrics))
         .route("/ready", get(ready))
         .route("/health", get(([(CONTENT_TYPE, JSON)], HEALTH)));
-    if let Err(error) = axum::serve(listener, router).with_graceful_shutdown(replaced.cancelled_owned()).await
-    {
-        tracing::error!(%error, "the metrics listener failed");
-    }
+    saltgate_net::http::serve(listener, None, router, replaced).await;
 }

@@ -8,7 +8,7 @@ use std::{io, time::Duration};
 use bytes::{Buf, Bytes, BytesMut};
 use http::{HeaderValue, StatusCode, Version};
 use pingora_core::protocols::http::{ServerSession, date::get_cached_date};
-use pingora_http::ResponseHeader;
+use pingora_http::{RequestHeader, ResponseHeader};
 use tokio::io::AsyncWriteExt;
 
 use super::frames::Framing;
@@ -80,7 +80,15 @@ impl Client {
             ServerSession::H1(session) => {
                 Connection::http1(Socket::reclaim(session.into_inner()), framing, None)
             }
-            session => Connection::Http2(Box::new(session)),
+            mut session => {
+                // A head that was a few bytes on the wire may be large by now, and a reply may wait for long.
+                if let Ok(bare) =
+                    RequestHeader::build_no_case(session.req_header().method.clone(), b"/", Some(0))
+                {
+                    *session.req_header_mut() = bare;
+                }
+                Connection::Http2(Box::new(session))
+            }
         };
         Self { connection, headers, status: None }
     }

@@ -14,6 +14,8 @@ const EXPOSED: &str = "x-request-id, retry-after, retry-after-ms, x-saltgate-max
     x-ratelimit-limit-tokens, x-ratelimit-remaining-tokens, x-ratelimit-reset-tokens";
 /// The most that Chromium accepts.
 const MAX_AGE_S: u32 = 7200;
+/// Of a header that is sent back. A load balancer takes a head too large for its buffer for a failed proxy.
+const MAX_ECHO_BYTES: usize = 1024;
 
 pub struct Cors(pub Vec<String>);
 
@@ -52,14 +54,18 @@ impl Cors {
                 ("access-control-max-age", MAX_AGE_S.into()),
             ];
             // The SDKs send many headers of their own, and a wildcard would not cover `Authorization`.
-            let wanted = request.headers.get(header::ACCESS_CONTROL_REQUEST_HEADERS);
+            let wanted = echo(request, header::ACCESS_CONTROL_REQUEST_HEADERS);
             headers.extend(wanted.map(|names| ("access-control-allow-headers", names.clone())));
             headers
         })
     }
 
     fn allowed_origin<'a>(&self, request: &'a RequestHeader) -> Option<&'a HeaderValue> {
-        let origin = request.headers.get(header::ORIGIN)?;
+        let origin = echo(request, header::ORIGIN)?;
         self.0.iter().any(|allowed| allowed == ANY || allowed == origin).then_some(origin)
     }
+}
+
+fn echo(request: &RequestHeader, name: header::HeaderName) -> Option<&HeaderValue> {
+    request.headers.get(name).filter(|value| value.len() <= MAX_ECHO_BYTES)
 }

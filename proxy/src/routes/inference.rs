@@ -91,6 +91,7 @@ impl Handler {
         if self.counters.arriving_requests() > self.occupancy.capacity.known {
             return Err(Refusal::Overloaded);
         }
+        let _place = self.occupancy.arrive(caller.tenant())?;
         let mut upload = services.uploads.begin(caller.tenant());
         let body = body::read(session, &mut upload, services.body_limit_bytes, services.body_timeout).await?;
         let request = if body.len() <= INLINE_BODY_BYTES {

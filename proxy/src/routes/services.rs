@@ -49,7 +49,7 @@ impl Services {
         self.stopping.store(true, Relaxed);
     }
 
-    /// Why a successor should not take over yet. It must serve at least as well as the proxy that it replaces.
+    /// Why a new proxy should not take connections yet.
     pub fn obstacle_to_takeover(&self) -> Option<&'static str> {
         if self.gate.status().mode != Mode::Connected {
             Some("it has no session with control")

@@ -1,16 +1,10 @@
 //! One client connection, from its handshakes to the head of each request.
 
-use std::{
-    future::pending,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use bytes::BytesMut;
+use futures_util::FutureExt;
 use pingora_core::{
     apps::{HttpServerApp, HttpServerOptions, ReusedHttpStream, ServerApp},
     protocols::http::{
@@ -26,17 +20,22 @@ use saltgate_net::{
 };
 use tokio::{
     net::TcpStream,
-    time::{Instant, sleep_until, timeout_at},
+    sync::watch,
+    time::{Instant, sleep, sleep_until, timeout_at},
 };
 
 use super::head::{self, HeadFinder};
 use crate::{occupancy::Pass, refusal::Refusal, relay::Reuse, routes::Handler, socket::Socket};
 
-/// How an HTTP/2 connection starts. No HTTP/1 method does.
-const H2_PREFACE_START: [u8; 3] = *b"PRI";
+/// How an HTTP/2 connection starts. No HTTP/1 request does.
+const H2_PREFACE_START: [u8; 5] = *b"PRI *";
 /// With the protocol's default of 64 KiB, a long prompt would take many round trips.
 const H2_WINDOW_BYTES: u32 = 1 << 20;
 const H2_STREAMS: u32 = 256;
+/// Before a connection has shown a key. A refusal that is not taken holds memory, so further streams are reset.
+const H2_STRANGER_STREAMS: u32 = 16;
+/// For the end of the last reply to leave, before the connection counts as idle.
+const H2_FLUSH: Duration = Duration::from_secs(1);
 
 /// What the connections of one worker share.
 pub struct Door {
@@ -109,17 +108,26 @@ impl Door {
         let mut options = HttpServerOptions::default();
         (options.h2c, options.h2_idle_timeout) = (true, Some(self.keepalive_timeout));
         let app =
-            Arc::new(Http2 { door: self.clone(), pass: pass.clone(), options, has_request: false.into() });
-        let never_asked = async {
-            sleep_until(deadline).await;
-            if app.has_request.load(Relaxed) {
-                pending().await
+            Arc::new(Http2 { door: self.clone(), pass: pass.clone(), options, open: watch::Sender::new(0) });
+        let mut open = app.open.subscribe();
+        let unwanted = async {
+            tokio::select! {
+                _ = open.changed() => {}
+                () = sleep_until(deadline) => return,
+            }
+            loop {
+                drop(open.wait_for(|&open| open == 0).await);
+                tokio::select! {
+                    biased;
+                    _ = open.changed() => {}
+                    () = sleep(H2_FLUSH).then(|()| pass.eviction()) => return,
+                }
             }
         };
         tokio::select! {
             biased;
             _ = app.process_new(socket, &self.closed) => {}
-            () = never_asked => {}
+            () = unwanted => {}
         }
     }
 }
@@ -152,7 +160,8 @@ struct Http2 {
     door: Arc<Door>,
     pass: Arc<Pass>,
     options: HttpServerOptions,
-    has_request: AtomicBool,
+    /// How many streams are being served.
+    open: watch::Sender<u32>,
 }
 
 #[async_trait]
@@ -162,12 +171,16 @@ impl HttpServerApp for Http2 {
         mut session: ServerSession,
         _: &ShutdownWatch,
     ) -> Option<ReusedHttpStream> {
-        self.has_request.store(true, Relaxed);
+        if !self.pass.is_known() && *self.open.borrow() >= H2_STRANGER_STREAMS {
+            return None;
+        }
+        self.open.send_modify(|open| *open += 1);
         session.set_read_timeout(None);
         match head::check(&session.req_header().headers) {
             Ok(()) => self.door.handler.handle(session, &self.pass).await,
             Err(refusal) => self.door.handler.refuse(session, &refusal, None, None).await,
         };
+        self.open.send_modify(|open| *open -= 1);
         None
     }
 

@@ -33,6 +33,8 @@ enum Stay {
 
 impl Signals {
     pub fn catch() -> io::Result<Self> {
+        // Renewal hooks send it by habit. Files are read again without it.
+        drop(signal(SignalKind::hangup())?);
         Ok(Self { terminate: signal(SignalKind::terminate())?, interrupt: signal(SignalKind::interrupt())? })
     }
 

@@ -46,6 +46,11 @@ fn a_listed_origin_may_read_every_kind_of_reply_and_no_other_may() {
         assert!(reply.headers.iter().all(|(name, _)| !name.starts_with("x-r") || exposed.contains(name)));
     }
 
+    let long = page.with_header("access-control-request-method", "POST");
+    let long =
+        long.with_header("access-control-request-headers", &"x".repeat(5000)).request("OPTIONS", CHAT, "");
+    assert_eq!(long.expect(204).header("access-control-allow-headers"), None);
+
     let stranger = page.with_header("origin", &format!("{ORIGIN}.example.net"));
     for reply in replies(&stranger).into_iter().chain([preflight(&stranger)]) {
         assert_eq!(reply.header(ALLOW_ORIGIN), None);

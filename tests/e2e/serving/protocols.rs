@@ -6,7 +6,7 @@ use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use h2::client::SendRequest;
+use h2::client::{ResponseFuture, SendRequest};
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
 use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -43,12 +43,17 @@ impl Http2 {
         self.runtime.block_on(async { tokio::time::timeout(PATIENCE, future).await.unwrap() })
     }
 
-    /// Returns with the reply's head. The body has no declared length.
-    pub fn open(&self, key: &str, body: &Value) -> http::Response<h2::RecvStream> {
+    /// Sends a head and no more.
+    fn begin(&self, key: &str) -> (ResponseFuture, h2::SendStream<Bytes>) {
         let head = http::Request::post(format!("https://localhost{CHAT}"))
             .header("authorization", format!("Bearer {key}"));
         let mut requests = self.wait(self.requests.clone().ready()).unwrap();
-        let (response, mut upload) = requests.send_request(head.body(()).unwrap(), false).unwrap();
+        requests.send_request(head.body(()).unwrap(), false).unwrap()
+    }
+
+    /// Returns with the reply's head. The body has no declared length.
+    pub fn open(&self, key: &str, body: &Value) -> http::Response<h2::RecvStream> {
+        let (response, mut upload) = self.begin(key);
         upload.send_data(body.to_string().into(), true).unwrap();
         self.wait(response).unwrap()
     }
@@ -100,6 +105,26 @@ fn plaintext_http2_multiplexes_beside_http1() {
 }
 
 #[test]
+fn http2_clients_that_stall_or_idle_keep_no_tenant_out() {
+    let stack = Stack::builder().proxy_setting("max_connections", 256).start();
+    let connect = || Http2::connect(stack.client().address, None);
+    let (stranger, hog, broke) = (connect(), connect(), stack.tenant(json!({}), "0"));
+
+    let (replies, _uploads): (Vec<_>, Vec<_>) = (0..40).map(|_| stranger.begin("sg-wrong")).unzip();
+    assert_eq!(replies.into_iter().filter_map(|reply| stranger.wait(reply).ok()).count(), 16);
+
+    let mut stalled: Vec<_> = (0..65).map(|_| hog.begin(&broke.key)).collect();
+    assert_eq!(hog.wait(stalled.pop().unwrap().0).unwrap().status(), 503);
+    stack.client().post(CHAT, &stack.chat(json!({}))).expect(200);
+    stack.client().request("PRINT", CHAT, "").expect(405);
+
+    let stack = Stack::builder().proxy_setting("max_connections", 1).start();
+    let (idle, body) = (Http2::connect(stack.client().address, None), stack.chat(json!({})));
+    idle.read(idle.open(&stack.first.key, &body)).expect(200);
+    wait_until("the idle connection makes way", || stack.client().post(CHAT, &body).status == 200);
+}
+
+#[test]
 fn tls_serves_http1_and_http2() {
     let authority = Authority::new();
     let stack = Stack::builder().proxy_setting("body_limit_bytes", 2 << 20).tls(&authority).start();
@@ -128,6 +153,7 @@ fn a_new_certificate_is_shown_without_a_restart_and_a_broken_one_never() {
         (old.client(), |authority: &Authority| authority.client().get(&url).send().is_ok());
     assert!(kept.get(&url).send().unwrap().bytes().is_ok() && !is_shown(&new));
 
+    [Part::Proxy(0), Part::Control(0)].into_iter().for_each(|part| stack.signal(part, Signal::SIGHUP));
     fs::copy(new.file("cert.pem"), old.file("cert.pem")).unwrap();
     wait_until("the mismatch is logged", || {
         stack.log(Part::Proxy(0)).contains("not a certificate and its key")
@@ -135,5 +161,5 @@ fn a_new_certificate_is_shown_without_a_restart_and_a_broken_one_never() {
     assert!(is_shown(&old));
     fs::copy(new.file("key.pem"), old.file("key.pem")).unwrap();
     wait_until("the new certificate is shown", || is_shown(&new));
-    assert!(kept.get(&url).send().is_ok() && !is_shown(&old));
+    assert!(kept.get(&url).send().is_ok() && !is_shown(&old) && stack.is_running(Part::Control(0)));
 }
