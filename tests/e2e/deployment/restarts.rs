@@ -70,10 +70,7 @@ fn a_long_stream_arrives_whole_directly_and_behind_nginx() {
         let reply = connection.reply();
         assert!(reply.is_done() && reply.frames().len() as u64 == seconds + 1, "{reply:?}");
         let bill = stack.bill(reply.request_id());
-        assert!(
-            bill.completion_tokens == seconds + 1 && u64::from(bill.duration_ms) >= seconds * 990,
-            "{bill:?}"
-        );
+        assert!(bill.completion_tokens == seconds + 1 && bill.duration_ms >= seconds * 990, "{bill:?}");
     };
     let engine = Config { pace: Pace::FramesPerSecond(1), ..Sim::config() };
     let stacks = DRIVERS.map(|driver| Stack::builder().driver(driver).sim(engine.clone()).start());
