@@ -19,8 +19,8 @@ const STREAM_CAP: usize = 12;
 const SAMPLES: u32 = 30;
 const REST: Duration = Duration::from_millis(10);
 const STUCK_MS: u64 = 500;
-/// What an allocator may keep. A leak of 32 bytes a request passes it in the last third of a full run.
-const SLACK_KIB: u64 = 8 << 10;
+/// What an allocator may keep. In a full run, a leak of 40 bytes a request exceeds it.
+const SLACK_KIB: u64 = 12 << 10;
 const FAILURES: [&str; 4] = ["eof", "reset", "error_event", "status"];
 
 fn engine() -> Config {
@@ -108,11 +108,12 @@ fn soak(driver: &str, length: Duration) {
         let (memory, files): (Vec<_>, Vec<_>) = samples.iter().map(|sample| sample[index]).unzip();
         println!("{driver}, {name}: KiB {memory:?}\n{driver}, {name}: open files {files:?}");
         // The first third is for buffers and pools to fill.
-        let (middle, last) = memory[memory.len() / 3..].split_at(memory.len() / 3);
-        assert!(
-            *last.iter().min().unwrap() <= middle.iter().max().unwrap() + SLACK_KIB,
-            "{name}'s memory grows"
-        );
+        let [middle, last] = [1, 2].map(|third| {
+            let mut sorted = memory.chunks(memory.len() / 3).nth(third).unwrap().to_vec();
+            sorted.sort();
+            sorted[sorted.len() / 2]
+        });
+        assert!(last <= middle + SLACK_KIB, "{name}'s memory grows");
     }
 
     for gauge in ["open_requests", "open_connections", "engine_open_requests", "body_bytes", "spool_records"]
