@@ -170,5 +170,6 @@ fn control_serves_the_previous_proxy_whose_spool_this_one_settles() {
     old.wait();
     stack.restart(PROXY);
     stack.restart(Part::Control(0));
+    stack.wait_connected();
     assert_billed(&stack, std::slice::from_ref(&stack.first), &[settled, spooled]);
 }
