@@ -96,7 +96,8 @@ impl Peers {
             Subject::Smg => (
                 String::new(),
                 format!(
-                    "launch {router} --disable-tokenizer-autoload --disable-load-monitoring --history-backend none"
+                    "launch {router} --disable-tokenizer-autoload --disable-load-monitoring --history-backend none \
+                     --max-concurrent-requests 0"
                 ),
             ),
             _ => (litellm(engine), format!("{address} --config config --telemetry False")),
