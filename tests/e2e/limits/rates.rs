@@ -31,10 +31,11 @@ fn exactly_100_requests_of_1000(stack: &Stack) {
 
 fn exactly_the_stream_cap(stack: &Stack) {
     let tenant = stack.tenant(json!({"streams": 7}), "1000");
-    // The second round finds the slots wherever the first left them.
+    // The second round finds the slots wherever the first left them. All three rounds together stay under
+    // the 64 refusals a second beyond which a proxy may repeat one that is 20 ms old.
     for _ in 0..2 {
-        let mut burst = Burst::send(stack, &tenant, &held(stack), 40);
-        assert_eq!(burst.counts(), [("200", 7), ("429 streams", 33)]);
+        let mut burst = Burst::send(stack, &tenant, &held(stack), 30);
+        assert_eq!(burst.counts(), [("200", 7), ("429 streams", 23)]);
         burst.finish(stack);
     }
     let mut on_one_proxy = Burst::over(1, stack, &tenant, &held(stack), 8);
