@@ -159,6 +159,7 @@ mod tests {
         assert_eq!(answer(VERSION, "right").as_deref(), Ok("p"));
         assert!(answer(VERSION, "wrong").unwrap_err().contains("sync credential"));
         assert_eq!(answer(1, "right").as_deref(), Ok("p"));
+        assert!(answer(VERSION + 1, "right").unwrap_err().contains("version 2 of the sync protocol"));
         assert!(answer(VERSION + 1, "right").unwrap_err().ends_with("upgrade control"));
         assert!(answer(OLDEST_VERSION - 1, "right").unwrap_err().ends_with("upgrade the proxy"));
     }

@@ -39,12 +39,6 @@ fn upgrade(stack: &Stack) -> Output {
     run(saltgate(&["upgrade", "--state-dir", stack.state_dir(0).to_str().unwrap()]))
 }
 
-fn begin_stream(stack: &Stack) -> Connection {
-    let mut stream = stack.hold(&stack.client());
-    stream.next_event().unwrap();
-    stream
-}
-
 fn ask(stack: &Stack) -> Reply {
     stack.client().post(CHAT, &stack.chat(json!({"stream": rand::random::<bool>()}))).expect(200)
 }
@@ -58,7 +52,7 @@ fn an_upgrade_refuses_no_connection_and_cuts_no_stream() {
             || ask(&stack),
             || {
                 for _ in 0..2 {
-                    streams.push(begin_stream(&stack));
+                    streams.push(stack.begin_held());
                     successors.push(Successor::of(&stack));
                 }
             },
@@ -106,7 +100,7 @@ fn a_successor_that_cannot_serve_leaves_the_old_proxy_serving() {
 #[test]
 fn what_a_replaced_proxy_leaves_unsettled_is_settled_by_its_successor() {
     let stack = Stack::start();
-    let mut stream = begin_stream(&stack);
+    let mut stream = stack.begin_held();
     let _keeps_it_running = stack.hold(&stack.client());
     stack.sim().wait_held(2);
     let _successor = Successor::of(&stack);

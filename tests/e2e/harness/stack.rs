@@ -198,6 +198,14 @@ impl Stack {
         client.open(COMPLETIONS, &self.completion(json!({"prompt": "held", "stream": true})))
     }
 
+    /// The same on the first proxy, once its first event has come.
+    #[track_caller]
+    pub fn begin_held(&self) -> Connection {
+        let mut stream = self.hold(&self.client());
+        stream.next_event().unwrap();
+        stream
+    }
+
     /// A chat request for the stack's model, with `fields` added or replaced.
     pub fn chat(&self, fields: Value) -> Value {
         self.request(json!({"messages": [{"role": "user", "content": "Say hello."}]}), fields)
@@ -229,7 +237,7 @@ impl Stack {
     pub fn leader(&self) -> usize {
         let leads = |&index: &usize| {
             let paused = lock(&self.paused).contains(&Part::Control(index));
-            !paused && self.admins[index].probe().unwrap_or(false)
+            !paused && self.admins[index].leads()
         };
         wait_for("a control daemon to lead", || (0..self.admins.len()).find(leads))
     }

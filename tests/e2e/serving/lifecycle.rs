@@ -6,12 +6,6 @@ use crate::harness::*;
 
 const PROXY: Part = Part::Proxy(0);
 
-fn open_stream(stack: &Stack) -> Connection {
-    let mut stream = stack.hold(&stack.client());
-    stream.next_event().unwrap();
-    stream
-}
-
 #[test]
 fn a_stopping_proxy_waits_for_open_requests_and_for_nothing_else() {
     for driver in DRIVERS {
@@ -21,7 +15,7 @@ fn a_stopping_proxy_waits_for_open_requests_and_for_nothing_else() {
         let (stack, body) = (stack.start(), |stack: &Stack| stack.chat(json!({})).to_string());
         let client = stack.client();
 
-        let (mut stream, mut idle, mut uploading) = (open_stream(&stack), client.connect(), client.connect());
+        let (mut stream, mut idle, mut uploading) = (stack.begin_held(), client.connect(), client.connect());
         idle.send(client.encode("GET", "/health", "")).reply().expect(200);
         let expecting = format!("expect: 100-continue\r\ncontent-length: {}\r\n", body(&stack).len());
         uploading.send(client.head("POST", CHAT, &expecting)).reply().expect(100);
@@ -47,7 +41,7 @@ fn a_stopping_proxy_waits_for_open_requests_and_for_nothing_else() {
 
         stack.restart(PROXY);
         wait_until("the proxy is ready", || client.get("/ready").status == 200);
-        let stream = open_stream(&stack);
+        let stream = stack.begin_held();
         stack.signal(PROXY, Signal::SIGINT);
         stack.wait_until_deaf(0);
         assert!(stack.stop(PROXY).unwrap().success());
@@ -111,7 +105,7 @@ fn the_grace_period_ends_and_readiness_follows_control() {
     fails_with(&[free_ports[0], free_ports[1], "master_secret_file=absent"], "proxy.master_secret_file");
     fails_with(&["tls_cert_file=absent.pem", "tls_key_file=absent.pem"], "proxy.tls_cert_file");
 
-    let stream = open_stream(&stack);
+    let stream = stack.begin_held();
     assert!(stack.stop(PROXY).unwrap().success());
     assert_interrupted(&stack, stream);
 }
