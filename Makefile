@@ -57,10 +57,11 @@ GUIDELLM = --guidellm target/peers/guidellm/bin/guidellm
 PERF = $(TARGET)/release/saltgate-perf $(BENCH) --saltgate $(TARGET)/release/saltgate $(if $(QUICK),--quick) $(ARGS)
 BENCH ?= relay
 PEERS_relay = vllm-router smg litellm
+PEERS_routing = vllm-router
 PEERS_loadgen = guidellm
 PEERS_agreement = guidellm
 
-perf: build $(PEERS_$(BENCH):%=target/peers/%/installed) ## Measure the gateway beside its peers. BENCH=scale, settlement, loadgen or agreement picks another; QUICK=1 only rehearses
+perf: build $(PEERS_$(BENCH):%=target/peers/%/installed) ## Measure the gateway beside its peers. BENCH=routing, saturation, padding, scale, settlement, loadgen or agreement picks another; QUICK=1 only rehearses
 ifeq ($(BENCH),agreement)
 	@tools/with-engine tools/vllm-cpu/serve -- $(PERF) $(GUIDELLM) --engine {}
 else ifeq ($(BENCH),loadgen)

@@ -5,7 +5,6 @@ pub mod capacity;
 mod compare;
 mod files;
 mod fleet;
-mod gauges;
 mod subject;
 pub mod sweep;
 mod virtual_time;

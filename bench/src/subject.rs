@@ -6,11 +6,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use reqwest::blocking::Client;
+use saltgate_core::gauges;
 use saltgate_loadgen::{Counts, Plan, Report, Server};
 use saltgate_sim::batch::Gauges;
 use url::Url;
-
-use crate::gauges;
 
 /// A scrape costs vLLM's one frontend process some milliseconds.
 const SCRAPE_INTERVAL: Duration = Duration::from_millis(250);

@@ -11,6 +11,7 @@ mod ledger;
 mod models;
 mod openapi;
 mod pools;
+mod pressure;
 mod proxies;
 mod reports;
 mod tenants;

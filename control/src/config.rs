@@ -28,6 +28,10 @@ pub struct Config {
     pub grace: Money,
     /// How long the journal keeps single requests. Without it, for ever.
     pub retention_days: Option<NonZeroU32>,
+    /// How often each engine's `/metrics` is read, and so how soon a saturated pool is noticed.
+    pub scrape_interval_ms: u64,
+    /// PEM certificates to trust for engines, in place of the system's.
+    pub engine_ca_file: Option<PathBuf>,
 }
 
 impl Default for Config {
@@ -43,6 +47,8 @@ impl Default for Config {
             tls_key_file: None,
             grace: Money::from_units(1),
             retention_days: None,
+            scrape_interval_ms: 100,
+            engine_ca_file: None,
         }
     }
 }

@@ -29,6 +29,7 @@ use crate::{
     db::{self, Target},
     journal,
     leadership::{Candidate, Term},
+    load::scrape::Scraper,
     registry, store,
     sync::{self, Hub},
 };
@@ -52,6 +53,12 @@ async fn serve(config: Config) -> anyhow::Result<()> {
     let url = config.database_url.as_ref().context("control.database_url is not set")?;
     let mut candidate = Candidate::new(Target::parse(url.expose_secret())?);
     ensure!(config.grace >= Money::ZERO, "control.grace is {}, and cannot be negative", config.grace);
+    let interval_ms = config.scrape_interval_ms;
+    ensure!(
+        (10..=1_000).contains(&interval_ms),
+        "control.scrape_interval_ms is {interval_ms}; it must be from 10 to 1000"
+    );
+    let trust = tls::Trust::watch("control.engine_ca_file", config.engine_ca_file.as_deref())?;
     let credentials = Secrets::watch("control.sync_credential_file", &config.sync_credential_file)?;
     let tokens = Secrets::watch("control.admin_token_file", &config.admin_token_file)?;
     let tls =
@@ -67,6 +74,7 @@ async fn serve(config: Config) -> anyhow::Result<()> {
     let daemon = Daemon {
         grace: config.grace,
         retention_days: config.retention_days,
+        scraper: Scraper { interval: Duration::from_millis(interval_ms), trust },
         hub: watch::Sender::new(None),
         leader: watch::Sender::new(None),
         stop: stop.clone(),
@@ -110,6 +118,7 @@ fn stop_on_signal() -> io::Result<CancellationToken> {
 struct Daemon {
     grace: Money,
     retention_days: Option<NonZeroU32>,
+    scraper: Scraper,
     hub: watch::Sender<Option<Hub>>,
     leader: watch::Sender<Option<Leader>>,
     stop: CancellationToken,
@@ -156,6 +165,8 @@ impl Daemon {
         let (items, funds) = tokio::try_join!(registry::load(term), store::funds::load(term))?;
         let hub = Hub::start(term.clone(), self.grace, items, funds).await?;
         self.leader.send_replace(Some(Leader::new(term.clone(), hub.clone())));
+        tokio::spawn(self.scraper.clone().run(hub.clone()));
+        tokio::spawn(store::sheds::record(term.clone(), hub.clone()));
         self.hub.send_replace(Some(hub));
         term.metrics().terms.inc();
         tracing::info!(epoch = term.epoch(), "leading");

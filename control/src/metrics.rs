@@ -20,6 +20,8 @@ pub struct Metrics {
     pub(crate) terms: Counter,
     pub(crate) database_up: Gauge,
     pub(crate) proxies: Family<Label, Gauge>,
+    pub(crate) pools: Family<Label, Gauge>,
+    pub(crate) unmeasured_engines: Gauge,
     pub(crate) records: Family<Label, Counter>,
     pub(crate) settlement_seconds: Histogram,
     pub(crate) settlement_lag_seconds: Histogram,
@@ -40,6 +42,8 @@ impl Default for Metrics {
             terms: Counter::default(),
             database_up: Gauge::default(),
             proxies: Family::default(),
+            pools: Family::default(),
+            unmeasured_engines: Gauge::default(),
             records,
             settlement_seconds: Histogram::new(exponential_buckets(0.001, 2.0, 14)),
             settlement_lag_seconds: Histogram::new(exponential_buckets(0.125, 2.0, 14)),
@@ -58,6 +62,12 @@ impl Metrics {
         all.register("terms", "Terms as leader that this daemon has begun", self.terms.clone());
         all.register("database_up", "1 while Postgres answers", self.database_up.clone());
         all.register("proxies", "Proxies on the roster, by state", self.proxies.clone());
+        all.register("pools", "Pools, by condition", self.pools.clone());
+        all.register(
+            "unmeasured_engines",
+            "Engines in service without recent metrics",
+            self.unmeasured_engines.clone(),
+        );
         all.register("records", "Usage records, by what became of them", self.records.clone());
         all.register("settlement_seconds", "Time to commit a batch", self.settlement_seconds.clone());
         all.register(

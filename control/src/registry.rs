@@ -4,6 +4,7 @@
 //! input, writes the audit row, and leaves in the edit what proxies must be told.
 
 mod check;
+mod dedication;
 mod edit;
 mod items;
 pub mod keys;
@@ -13,6 +14,7 @@ pub mod models;
 mod paging;
 pub mod pools;
 pub mod prices;
+pub mod reservations;
 pub mod tenants;
 pub mod tiers;
 pub mod tokenizers;

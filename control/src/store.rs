@@ -1,6 +1,7 @@
-//! Money and the roster of proxies, as Postgres holds them.
+//! Money, the roster of proxies and the counts of shed requests, as Postgres holds them.
 
 pub(crate) mod books;
 pub mod funds;
 pub mod money;
 pub mod roster;
+pub(crate) mod sheds;

@@ -62,7 +62,17 @@ pub struct Tenant {
     pub tier: Arc<str>,
     /// The tier's engine priority. Lower goes first.
     pub priority: i32,
+    /// The tier's claim on a saturated pool, against other tenants' weights.
+    #[serde(default = "least_weight")]
+    pub weight: u32,
+    /// Whether every reply is padded.
+    #[serde(default)]
+    pub padding: bool,
     pub limits: Limits,
+}
+
+fn least_weight() -> u32 {
+    1
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -121,6 +131,57 @@ impl Model {
 pub struct Pool {
     pub id: PoolId,
     pub engines: Vec<Engine>,
+    /// The one tenant of a dedicated pool.
+    #[serde(default)]
+    pub owner: Option<TenantId>,
+    /// Models of other pools that run here for the owner.
+    #[serde(default)]
+    pub models: Vec<String>,
+    #[serde(default)]
+    pub watermarks: Watermarks,
+    /// Where each engine's host serves `/metrics`, if not beside the API.
+    #[serde(default)]
+    pub metrics_port: Option<u16>,
+    #[serde(default)]
+    pub reservations: Vec<Reservation>,
+}
+
+impl Pool {
+    /// Shared, with the default watermarks.
+    pub fn new(id: PoolId, engines: Vec<Engine>) -> Self {
+        let (owner, models, watermarks, metrics_port, reservations) = Default::default();
+        Self { id, engines, owner, models, watermarks, metrics_port, reservations }
+    }
+
+    pub fn runs(&self, model: &Model) -> bool {
+        model.pool == self.id || self.models.iter().any(|name| **name == *model.name)
+    }
+}
+
+/// Past these, as means over its engines, a pool is saturated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Watermarks {
+    /// It counts only once the pool has `max_replicas` engines.
+    pub waiting: u32,
+    pub kv_percent: u32,
+    /// None for a static pool, which is always at its maximum.
+    pub max_replicas: Option<u32>,
+}
+
+impl Default for Watermarks {
+    fn default() -> Self {
+        Self { waiting: 8, kv_percent: 90, max_replicas: None }
+    }
+}
+
+/// One tenant's guaranteed part of a pool.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reservation {
+    pub tenant: TenantId,
+    /// Of the tokens that the pool serves.
+    pub percent: u32,
+    /// Of the pool's KV cache, in thousandths: the room for the tenant's idle prefixes.
+    pub cache_permille: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,9 +2,11 @@
 
 pub mod admit;
 pub mod catalog;
+pub mod gauges;
 pub mod ids;
 pub mod key;
 pub mod kv;
+pub mod load;
 pub mod money;
 pub mod salt;
 pub mod serving;

@@ -87,7 +87,7 @@ mod tests {
 
     fn pool(id: &str, engines: usize) -> Item {
         let engine = Engine { url: "http://127.0.0.1:1".into(), draining: false };
-        Item::Pool(Pool { id: id.parse().unwrap(), engines: vec![engine; engines] })
+        Item::Pool(Pool::new(id.parse().unwrap(), vec![engine; engines]))
     }
 
     #[test]

@@ -9,6 +9,7 @@ use crate::{
     admit::{Denial, Needs, Room},
     catalog::{Account, Item},
     ids::{KeyId, PoolId, ProxyId, RunId},
+    load::{PoolLoad, PoolState},
     money::Money,
     time::{Minute, UnixMs},
     usage::Record,
@@ -41,6 +42,9 @@ pub struct Hello {
     pub run: RunId,
     /// For people: the address that the proxy serves on.
     pub name: String,
+    /// Whether the proxy can read [`Down::Pools`].
+    #[serde(default)]
+    pub follows_pools: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -182,6 +186,8 @@ pub enum Up {
         version: u64,
     },
     Engines(Vec<EngineReport>),
+    /// The answer to [`Down::Pools`].
+    Loads(Vec<PoolLoad>),
     /// The proxy is stopping, and holds and owes nothing.
     Goodbye,
 }
@@ -219,6 +225,7 @@ pub enum Down {
     Settled {
         batch: u64,
     },
+    Pools(Vec<PoolState>),
 }
 
 /// All that one proxy has of one account.

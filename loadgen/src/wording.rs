@@ -107,7 +107,7 @@ impl Wording {
     }
 
     /// Writes the request's `messages` or `prompt` field. Messages alternate between user and assistant.
-    pub(crate) fn write<'a>(
+    pub fn write<'a>(
         &self,
         endpoint: Endpoint,
         messages: impl Iterator<Item = &'a [Passage]>,

@@ -5,11 +5,14 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
+use saltgate_core::timing::Timing;
 use saltgate_loadgen::{Plan, Server, Workload};
-use serde_json::json;
+use serde_json::{Value, json};
+use tempfile::NamedTempFile;
 
 use crate::process::{Process, free_port};
 
+pub const TIMED_MODEL: &str = "timed";
 /// With the rest of the request, about 1 KB.
 const PROMPT_WORDS: u32 = 128;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
@@ -62,6 +65,22 @@ impl Engine {
 
     pub fn paced(saltgate: &Path, frames_per_second: u32) -> anyhow::Result<Self> {
         Self::start(saltgate, "paced", &[format!("--frames-per-second={frames_per_second}")])
+    }
+
+    /// It batches by a timing profile.
+    pub fn timed(saltgate: &Path, timing: &Timing, faults: &[Value]) -> anyhow::Result<Self> {
+        let profile = NamedTempFile::new()?;
+        serde_json::to_writer(&profile, timing)?;
+        let faults = faults.iter().map(|fault| format!("--fault={fault}"));
+        Self::start(
+            saltgate,
+            TIMED_MODEL,
+            &Vec::from_iter(faults.chain([format!("--profile={}", profile.path().display())])),
+        )
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}", self.address)
     }
 
     /// One streamed chat request for one token of this engine's model, by way of `url`.

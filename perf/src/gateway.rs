@@ -32,7 +32,7 @@ pub struct Gateway {
 /// What the benchmarks need of `stack.json`.
 #[derive(Deserialize)]
 struct StackFile {
-    proxies: [Proxy; 1],
+    proxies: Vec<Proxy>,
     control: Control,
     database: Database,
 }
@@ -66,20 +66,52 @@ impl Gateway {
         tokenizer: &str,
         settings: &[String],
     ) -> anyhow::Result<Self> {
+        Self::over(saltgate, (std::slice::from_ref(engine), 1), tokenizer, settings)
+    }
+
+    /// Each proxy has one worker, and the engines form one pool.
+    pub fn over(
+        saltgate: &Path,
+        (engines, proxies): (&[Engine], usize),
+        tokenizer: &str,
+        settings: &[String],
+    ) -> anyhow::Result<Self> {
         let dir = TempDir::with_prefix("saltgate-perf-")?;
         let mut command = command(saltgate);
         command.args(["up", "--listen", ANY_PORT, "--admin-listen", ANY_PORT, "--workers", "1"]);
         command.args(["--tokenizer", tokenizer, "--price", billing::PRICES]);
-        command.arg(format!("--engine=http://{}", engine.address)).arg("--dir").arg(dir.path());
+        command.args(engines.iter().map(|engine| format!("--engine={}", engine.url())));
+        command.arg(format!("--proxies={proxies}")).arg("--dir").arg(dir.path());
         command.args(settings.iter().map(|setting| format!("--set={setting}")));
         let mut up = Process::start("saltgate up", command)?;
         let stack = up.wait_for("the stack to be ready", || read_stack(dir.path()))?;
         let admin = Client::new(&stack.control.url, stack.control.token.as_str())?;
-        up.wait_for("every engine to be proven", || {
+        let mut gateway = Self { up, stack, admin, saltgate: saltgate.to_owned(), dir };
+        gateway.wait_for_proofs()?;
+        Ok(gateway)
+    }
+
+    pub fn wait_for_proofs(&mut self) -> anyhow::Result<()> {
+        let (admin, proxies) = (&self.admin, self.stack.proxies.len());
+        self.up.wait_for("every engine to be proven", || {
             let mut engines = admin.pools()?.into_iter().flat_map(|pool| pool.engines);
-            Ok(engines.all(|engine| engine.proxies.iter().any(|view| view.ready)).then_some(()))
-        })?;
-        Ok(Self { up, stack, admin, saltgate: saltgate.to_owned(), dir })
+            Ok(engines
+                .all(|engine| engine.proxies.iter().filter(|view| view.ready).count() == proxies)
+                .then_some(()))
+        })
+    }
+
+    pub fn admin(&self) -> &Client {
+        &self.admin
+    }
+
+    /// The id of the one pool.
+    pub fn pool(&self) -> anyhow::Result<String> {
+        Ok(self.admin.pools()?.pop().context("there is no pool")?.id)
+    }
+
+    pub fn urls(&self) -> Vec<String> {
+        self.stack.proxies.iter().map(|proxy| proxy.url.clone()).collect()
     }
 
     pub fn proxy(&self) -> &Proxy {
@@ -149,7 +181,7 @@ impl Gateway {
     }
 }
 
-fn http() -> reqwest::Result<reqwest::blocking::Client> {
+pub fn http() -> reqwest::Result<reqwest::blocking::Client> {
     let trust = saltgate_net::tls::client_config(rustls::RootCertStore::empty());
     reqwest::blocking::Client::builder().no_proxy().tls_backend_preconfigured(trust).build()
 }

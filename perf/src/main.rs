@@ -12,11 +12,13 @@ mod procfs;
 mod relay;
 mod scale;
 mod settlement;
+mod sharing;
 mod traffic;
 
 use std::fmt::Display;
 use std::fs;
 use std::io::Write;
+use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -42,9 +44,15 @@ struct Args {
     /// A real engine that serves nothing else, for `agreement`
     #[arg(long, value_name = "URL")]
     engine: Option<String>,
-    /// Holds a Python environment for each of vllm-router, smg and litellm, for `relay`
+    /// Holds a Python environment for each of vllm-router, smg and litellm, for `relay` and `routing`
     #[arg(long, value_name = "DIR", default_value = "target/peers")]
     peers: PathBuf,
+    /// Mooncake's conversation trace, for `routing`
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+    /// Among how many tenants to divide it, for `routing`
+    #[arg(long, value_name = "N", value_delimiter = ',', default_value = "1,100")]
+    tenants: Vec<NonZero<usize>>,
     /// Which to measure, for `relay` [default: all]
     #[arg(long, value_delimiter = ',')]
     subjects: Vec<relay::Subject>,
@@ -78,6 +86,12 @@ enum Benchmark {
     Loadgen,
     /// The times that the load generator and guidellm measure on a real engine
     Agreement,
+    /// Cache hits and balance on a trace, beside other routing policies
+    Routing,
+    /// A quiet tenant, a reserved one and goodput under a flood, and two backlogged tenants' shares
+    Saturation,
+    /// What an observer of a stream can tell, with padding and without
+    Padding,
 }
 
 fn main() -> ExitCode {
@@ -115,6 +129,13 @@ fn run(args: &Args) -> anyhow::Result<()> {
         Benchmark::Scale => publish(args, scale::run(&saltgate, args.quick)?),
         Benchmark::Settlement => publish(args, settlement::run(args.quick)?),
         Benchmark::Loadgen => publish(args, generator::run(&saltgate, &guidellm()?, args.quick)?),
+        Benchmark::Routing => {
+            let trace =
+                args.trace.as_ref().context("give --trace, with Mooncake's conversation_trace.jsonl")?;
+            publish(args, sharing::routing::run(&saltgate, &args.peers, trace, &args.tenants, args.quick)?)
+        }
+        Benchmark::Saturation => publish(args, sharing::saturation::run(&saltgate, args.quick)?),
+        Benchmark::Padding => publish(args, sharing::padding::run(&saltgate, args.quick)?),
         Benchmark::Agreement => {
             let url = args.engine.as_ref().context("give --engine")?;
             publish(args, generator::agreement::run(&saltgate, &guidellm()?, url, args.quick)?)

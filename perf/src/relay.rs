@@ -5,7 +5,7 @@ mod chart;
 mod flood;
 mod latency;
 mod measure;
-mod peers;
+pub mod peers;
 mod report;
 mod requests;
 mod streams;

@@ -70,6 +70,12 @@ pub struct Config {
     pub spill_percent: u32,
     /// An engine with fewer open requests than this is never passed over.
     pub spill_floor: u32,
+    /// For how long an engine that joins a serving pool gets less than its share.
+    pub ease_in_ms: u64,
+    /// The most requests that wait for one saturated pool.
+    pub queue_limit: usize,
+    /// A request that has waited for this long is shed.
+    pub queue_wait_ms: u64,
     pub relay: relay::Settings,
 }
 
@@ -107,6 +113,9 @@ impl Default for Config {
             proof_timeout_ms: 60_000,
             spill_percent: 125,
             spill_floor: 16,
+            ease_in_ms: 30_000,
+            queue_limit: 1024,
+            queue_wait_ms: 2_000,
             relay: relay::Settings::default(),
         }
     }
@@ -161,6 +170,9 @@ impl Config {
             ("proof_interval_ms", self.proof_interval_ms, 100, MAX_WAIT_MS),
             ("proof_timeout_ms", self.proof_timeout_ms, 100, MAX_WAIT_MS),
             ("spill_percent", self.spill_percent.into(), 100, 100_000),
+            ("ease_in_ms", self.ease_in_ms, 0, MAX_WAIT_MS),
+            ("queue_limit", self.queue_limit as u64, 1, 16_384),
+            ("queue_wait_ms", self.queue_wait_ms, 1, 60_000),
         ] {
             ensure!(
                 (least..=most).contains(&value),

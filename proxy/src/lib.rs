@@ -4,6 +4,7 @@ pub mod admission;
 pub mod catalog;
 mod config;
 mod engines;
+mod fairness;
 mod json;
 pub mod ledger;
 pub mod link;

@@ -10,6 +10,7 @@ use crate::json::Malformed;
 /// Told to wait longer than this, the OpenAI SDKs give up, ignore the advice or hang.
 const MAX_RETRY_MS: u32 = 60_000;
 const OUTAGE_RETRY_MS: u32 = 5_000;
+const SATURATED_RETRY_MS: u32 = 2_000;
 const BRIEF_RETRY_MS: u32 = 1_000;
 const UNCONFIRMED_RETRY_MS: u32 = 250;
 
@@ -55,6 +56,8 @@ pub enum Refusal {
     ControlUnavailable,
     SpoolFull,
     NoEngine,
+    /// The model's pool had no room for the request in time.
+    Saturated,
     /// Bodies fill the memory that is set aside for them.
     Overloaded,
     TooManyConnections,
@@ -98,6 +101,7 @@ impl Refusal {
             Self::ControlUnavailable => (503, "control_unavailable"),
             Self::SpoolFull => (503, "spool_full"),
             Self::NoEngine => (503, "no_engine"),
+            Self::Saturated => (503, "pool_saturated"),
             Self::Overloaded => (503, "overloaded"),
             Self::TooManyConnections => (503, "too_many_connections"),
             Self::ShuttingDown => (503, "shutting_down"),
@@ -130,6 +134,7 @@ impl Refusal {
     pub fn retry_after_ms(&self) -> Option<u32> {
         let wait_ms = match self {
             Self::Limit(denial) => denial.retry_after_ms()?,
+            Self::Saturated => SATURATED_RETRY_MS,
             Self::LimitUnconfirmed => UNCONFIRMED_RETRY_MS,
             Self::NoEngine | Self::Overloaded | Self::TooManyConnections | Self::ShuttingDown => {
                 BRIEF_RETRY_MS
@@ -206,6 +211,7 @@ impl fmt::Display for Refusal {
             Self::ControlUnavailable => "The gateway cannot check limits or billing at present. Retry later.",
             Self::SpoolFull => "The gateway cannot record usage at present. Retry later.",
             Self::NoEngine => "No engine is ready to serve this model. Retry shortly.",
+            Self::Saturated => "This model is at capacity. Nothing was charged. Retry shortly.",
             Self::Overloaded => "The gateway is holding too many request bodies. Retry shortly.",
             Self::TooManyConnections => "The gateway has too many connections open. Retry shortly.",
             Self::ShuttingDown => "This gateway instance is shutting down. Retry.",
@@ -261,6 +267,7 @@ mod tests {
         all.extend([
             SpoolFull,
             NoEngine,
+            Saturated,
             Overloaded,
             ShuttingDown,
             Internal,

@@ -28,8 +28,6 @@ use std::{
 };
 
 use anyhow::Context;
-use http::HeaderValue;
-use pingora_core::protocols::http::ServerSession;
 use saltgate_core::{
     ids::RequestId,
     salt::Salt,
@@ -111,8 +109,8 @@ pub struct Job<'a> {
     pub meter: Box<dyn Metering>,
     pub request: Arc<Request>,
     pub stamp: Stamp<'a>,
-    /// For the reply, whatever its status. Names are in lower case.
-    pub headers: Vec<(&'static str, HeaderValue)>,
+    /// Whether to pad the reply against traffic analysis.
+    pub padding: bool,
     /// Dropped with the request's body, once no engine will be sent it again.
     pub body_guard: Option<Box<dyn Send + 'a>>,
 }
@@ -209,17 +207,21 @@ impl Relay {
         let _ = tokio::time::timeout(FAREWELL, self.shared.pulses.closed()).await;
     }
 
-    /// `session`'s body has been read. `next_engine` gives the engines to try, best first, each once.
+    /// Returns when open requests are to end.
+    pub async fn interruption(&self) {
+        drop(self.shared.pulses.subscribe().wait_for(|pulse| pulse.stopping).await);
+    }
+
+    /// `next_engine` gives the engines to try, best first, each once.
     pub async fn serve<L: Lease>(
         &self,
-        session: ServerSession,
+        mut client: Client,
         job: Job<'_>,
         next_engine: impl FnMut() -> Option<L> + Send,
     ) -> Served {
-        let Job { mut meter, request, stamp, headers, body_guard } = job;
+        let Job { mut meter, request, stamp, padding, body_guard } = job;
         let mut pulses = self.shared.pulses.subscribe();
-        let mut client = Client::new(session, headers).await;
-        let stream = request.stream().then(|| (Shape::of(&request), client.framing()));
+        let stream = request.stream().then(|| (Shape::of(&request, padding), client.framing()));
         let order = Order { id: meter.request_id(), closing: request.closing(&stamp), request, stream };
 
         let answer =
@@ -236,6 +238,9 @@ impl Relay {
                 drop(lease);
                 meter.observe(usage);
                 meter.finish(Outcome::Completed);
+                if padding {
+                    frames::pad(&mut json);
+                }
                 client.begin_json(200, json.len());
                 let sent =
                     deliver(&mut client, &mut json, self.shared.settings.drain_timeout_ms, &mut pulses).await;
@@ -319,8 +324,15 @@ impl Relay {
             blame(&mut lease, fault, id);
         }
         drop(lease);
-        let served =
-            conclude(client, !flow.client_gone(), flow.fault().is_none(), outcome(flow.fault())).await;
+        let mut sent = !flow.client_gone();
+        if let Some((mut tail, due)) = flow.take_tail() {
+            sent = Box::pin(async {
+                tokio::time::sleep_until(due.into()).await;
+                deliver(&mut client, &mut tail, self.shared.settings.drain_timeout_ms, pulses).await
+            })
+            .await;
+        }
+        let served = conclude(client, sent, flow.fault().is_none(), outcome(flow.fault())).await;
         Served { panicked: flow.fault() == Some(&Fault::Internal), ..served }
     }
 }

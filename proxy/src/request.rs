@@ -46,6 +46,20 @@ pub struct Stamp<'a> {
     pub priority: i32,
 }
 
+/// A prompt as JSON, such that a conversation's next turn starts with the same bytes.
+pub struct PromptText<'a> {
+    pub text: &'a [u8],
+    start: usize,
+    message_ends: &'a [u32],
+}
+
+impl PromptText<'_> {
+    /// Of the first few, as offsets in `text`.
+    pub fn message_ends(&self) -> impl Iterator<Item = usize> {
+        self.message_ends.iter().map(|&end| end as usize - self.start)
+    }
+}
+
 /// A request that the field policy allows.
 pub struct Request {
     endpoint: Endpoint,
@@ -57,6 +71,7 @@ pub struct Request {
     stream: bool,
     include_usage: bool,
     continuous_usage: bool,
+    padding: bool,
     n: u32,
     max_tokens: Option<u32>,
     min_tokens: Option<u32>,
@@ -82,6 +97,7 @@ impl Request {
             stream,
             include_usage,
             continuous_usage: include_usage && slots.is_true(Slot::ContinuousUsage),
+            padding: stream && slots.is_true(Slot::IncludeObfuscation),
             n: slots.count(Slot::N).unwrap_or(1),
             max_tokens: slots.count(Slot::MaxTokens).or(slots.count(Slot::MaxCompletionTokens)),
             min_tokens: slots.count(Slot::MinTokens),
@@ -110,6 +126,20 @@ impl Request {
     /// Whether the client wants running usage too. As at the engine, that takes both options.
     pub fn continuous_usage(&self) -> bool {
         self.continuous_usage
+    }
+
+    /// Whether the client asks for its stream to be padded.
+    pub fn padding(&self) -> bool {
+        self.padding
+    }
+
+    pub fn prompt_text(&self) -> PromptText<'_> {
+        let Findings { prompt_span, message_ends, .. } = &self.findings;
+        PromptText {
+            text: &self.rebuilt.as_bytes()[prompt_span.clone()],
+            start: prompt_span.start,
+            message_ends,
+        }
     }
 
     /// Choices for each prompt.

@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::ensure;
+pub use saltgate_core::gauges::Gauges;
 use saltgate_core::timing::{self, Timing, Work};
 
 use self::pool::{Blocks, Pool};
@@ -38,16 +39,6 @@ pub struct Token {
     /// What the prompt found in the cache when it was first admitted.
     pub cached_tokens: u64,
     pub is_last: bool,
-}
-
-/// What vLLM's metrics say of an engine's load.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Gauges {
-    pub running: u64,
-    pub waiting: u64,
-    /// The share of the KV cache that running sequences hold.
-    pub kv_usage: f64,
-    pub preemptions: u64,
 }
 
 struct Sequence {

@@ -8,7 +8,7 @@ use saltgate_tokens::Tokenizer;
 use crate::batch::{Batcher, Gauges};
 use crate::cache::PrefixCache;
 use crate::config::Config;
-use crate::faults::Faults;
+use crate::faults::{Effect, Faults};
 use crate::gate::Gate;
 use crate::metrics::Metrics;
 use crate::stepper::Stepper;
@@ -27,8 +27,6 @@ pub struct Engine {
     pub metrics: Metrics,
     /// Inference requests not yet ended.
     pub open: Cell<usize>,
-    /// The tokens of those requests, which a real engine would hold in its KV cache.
-    pub open_tokens: Cell<u64>,
 }
 
 impl Engine {
@@ -45,16 +43,21 @@ impl Engine {
             tally: RefCell::default(),
             metrics: Metrics::new(&config),
             open: Cell::new(0),
-            open_tokens: Cell::new(0),
             config,
         })
     }
 
-    pub fn render_metrics(&self) -> String {
+    /// None if a fault withholds them.
+    pub fn render_metrics(&self) -> Option<String> {
+        // Without a timing profile the engine takes any number of requests, so its cache is never full.
         let (open, held) = (self.open.get() as u64, self.gate.held() as u64);
-        let kv_usage = (self.open_tokens.get() as f64 / f64::from(self.config.cache_tokens.max(1))).min(1.0);
-        let unbatched = Gauges { running: open - held, waiting: held, kv_usage, preemptions: 0 };
-        self.metrics.render(self.stepper.as_ref().map_or(unbatched, Stepper::gauges))
+        let unbatched = Gauges { running: open - held, waiting: held, ..Gauges::default() };
+        let mut gauges = self.stepper.as_ref().map_or(unbatched, Stepper::gauges);
+        for effect in self.faults.borrow_mut().meet_scrape() {
+            let Effect::Gauges { running, waiting, kv_usage } = *effect else { return None };
+            gauges = Gauges { running: running.into(), waiting: waiting.into(), kv_usage, ..gauges };
+        }
+        Some(self.metrics.render(gauges))
     }
 }
 

@@ -66,7 +66,6 @@ impl<'a> Exchange<'a> {
 
     pub fn count_prompt(&self, prompt_tokens: u64, cached_tokens: u64) {
         self.account.update(|account| Account { prompt_tokens, cached_tokens, ..account });
-        self.engine.open_tokens.update(|open| open + prompt_tokens);
         self.engine.metrics.prompt_tokens.inc_by(prompt_tokens);
     }
 
@@ -76,7 +75,6 @@ impl<'a> Exchange<'a> {
         if before.completion_tokens == 0 && added > 0 {
             self.engine.metrics.first_token_s.observe(self.started.elapsed().as_secs_f64());
         }
-        self.engine.open_tokens.update(|open| open + added);
         self.engine.metrics.generation_tokens.inc_by(added);
     }
 
@@ -194,6 +192,5 @@ impl Drop for Exchange<'_> {
         }
         self.account.set(Account { ended_unix_ms: Some(unix_ms()), ..account });
         self.engine.open.update(|open| open - 1);
-        self.engine.open_tokens.update(|open| open - account.prompt_tokens - account.completion_tokens);
     }
 }

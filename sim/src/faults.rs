@@ -67,6 +67,15 @@ pub(crate) enum Effect {
     },
     CloseReused {},
     Unhealthy {},
+    NoMetrics {},
+    Gauges {
+        #[serde(default)]
+        running: u32,
+        #[serde(default)]
+        waiting: u32,
+        #[serde(default)]
+        kv_usage: f64,
+    },
     IgnoreSalt {},
     NoPrefixCache {},
     NoTokenDetails {},
@@ -100,6 +109,12 @@ pub(crate) enum Step {
 pub(crate) enum Data {
     Text(String),
     Bytes(Vec<u8>),
+}
+
+impl Effect {
+    fn is_on_scrapes(&self) -> bool {
+        matches!(self, Self::NoMetrics {} | Self::Gauges { .. })
+    }
 }
 
 impl Data {
@@ -154,6 +169,11 @@ impl Faults {
         !self.take(|_, effect| matches!(effect, Effect::Unhealthy {})).is_empty()
     }
 
+    /// The effects on one scrape.
+    pub fn meet_scrape(&mut self) -> Vec<Rc<Effect>> {
+        self.take(|_, effect| effect.is_on_scrapes())
+    }
+
     /// Whether a request on a connection that has served before is answered by closing it.
     pub fn meet_reuse(&mut self, endpoint: Endpoint, body: &[u8]) -> bool {
         !self
@@ -164,7 +184,8 @@ impl Faults {
     /// The effects on one inference request.
     pub fn meet(&mut self, endpoint: Endpoint, body: &[u8]) -> Vec<Rc<Effect>> {
         self.take(|scope, effect| {
-            !matches!(effect, Effect::CloseReused {} | Effect::Unhealthy {}) && scope.covers(endpoint, body)
+            !(matches!(effect, Effect::CloseReused {} | Effect::Unhealthy {}) || effect.is_on_scrapes())
+                && scope.covers(endpoint, body)
         })
     }
 

@@ -45,7 +45,10 @@ fn answer(engine: &Engine, method: &str, path: &str, query: &str, body: &[u8]) -
         ("GET", "/version") => json(200, json!({"version": "0.35.0"})),
         ("GET", "/load") => json(200, json!({"server_load": engine.open.get()})),
         ("GET", "/v1/models") => json(200, models(engine)),
-        ("GET", "/metrics") => (200, "text/plain; version=0.0.4; charset=utf-8", engine.render_metrics()),
+        ("GET", "/metrics") => match engine.render_metrics() {
+            Some(text) => (200, "text/plain; version=0.0.4; charset=utf-8", text),
+            None => (503, "text/plain", String::new()),
+        },
         ("POST", "/tokenize") => match tokenize(engine, body) {
             Ok(tokens) => json(200, tokens),
             Err(error) => json(error.code, error.to_json()),

@@ -50,7 +50,11 @@ impl Stepper {
             })
             .await;
             let began = step_at.filter(|at| at.elapsed() < MAX_CATCH_UP).unwrap_or_else(Instant::now);
-            sleep_until(*step_at.insert(began + took)).await;
+            let ends = *step_at.insert(began + took);
+            // The timer rounds up to a millisecond, which a faster profile's steps do not last.
+            if ends > Instant::now() {
+                sleep_until(ends).await;
+            }
             let mut outputs = self.outputs.borrow_mut();
             self.batcher.borrow_mut().end_step(|token| {
                 let output = outputs.entry(token.sequence).or_default();

@@ -79,7 +79,10 @@ fn nothing_private_is_written_down(driver: &str) {
 }
 
 fn plant(stack: &Stack) -> Tenant {
-    stack.admin().create_pool(&NewPool { id: PLANTED.into(), engines: vec![stack.sim().url()] }).unwrap();
+    stack
+        .admin()
+        .create_pool(&NewPool { id: PLANTED.into(), engines: vec![stack.sim().url()], ..NewPool::default() })
+        .unwrap();
     let change = serde_json::from_value(json!({"pool": PLANTED})).unwrap();
     stack.admin().change_model(&stack.model, &change).unwrap();
     stack.admin().create_tenant(&NewTenant { id: PLANTED.into(), ..NewTenant::default() }).unwrap();

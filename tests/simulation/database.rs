@@ -65,7 +65,15 @@ impl Database {
             spend_limit: Some(terms.key_limit),
         };
         vec![
-            Item::Tenant(Tenant { id, suspended: false, tier: "shared".into(), priority: 0, limits }),
+            Item::Tenant(Tenant {
+                id,
+                suspended: false,
+                tier: "shared".into(),
+                priority: 0,
+                weight: 1,
+                padding: false,
+                limits,
+            }),
             Item::Key(key),
         ]
     }

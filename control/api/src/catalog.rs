@@ -1,4 +1,4 @@
-//! Models and their prices, pools and their engines, and the proxies that serve them.
+//! Models and their prices, and the proxies that serve them.
 
 use jiff::Timestamp;
 use saltgate_core::money::Price;
@@ -130,55 +130,6 @@ pub struct ModelChange {
     pub suffix: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub template_kwargs: Option<Vec<String>>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct Pool {
-    pub id: String,
-    pub engines: Vec<Engine>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct Engine {
-    /// `http://host:port`.
-    pub url: String,
-    /// Gets no new request, and finishes those it has.
-    pub draining: bool,
-    /// What each proxy last reported about it.
-    pub proxies: Vec<EngineView>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct EngineView {
-    /// The proxy's name.
-    pub proxy: String,
-    /// Whether its isolation is proven and it answers.
-    pub ready: bool,
-    /// Why it is kept out, and what would fix that.
-    pub problem: Option<String>,
-    pub open_requests: u64,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct NewPool {
-    pub id: String,
-    /// Their URLs.
-    #[serde(default)]
-    pub engines: Vec<String>,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct NewEngine {
-    /// `http://host:port`. A trailing `/v1` is dropped.
-    pub url: String,
-}
-
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct EngineChange {
-    pub draining: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

@@ -113,6 +113,10 @@ impl Client {
         send(self.request(Method::POST, path)?.json(body))
     }
 
+    fn put<T: DeserializeOwned>(&self, path: &[&str], body: &impl Serialize) -> Result<T, Error> {
+        send(self.request(Method::PUT, path)?.json(body))
+    }
+
     fn patch<T: DeserializeOwned>(&self, path: &[&str], body: &impl Serialize) -> Result<T, Error> {
         send(self.request(Method::PATCH, path)?.json(body))
     }

@@ -79,7 +79,7 @@ impl TenantStatus {
 pub struct Tenant {
     pub id: String,
     pub tier: String,
-    /// Stored and returned. It has no effect on responses.
+    /// Whether every reply is padded against traffic analysis.
     pub padding: bool,
     pub status: TenantStatus,
     /// In force: the tenant's own, and otherwise its tier's.
@@ -135,6 +135,8 @@ pub struct Tier {
     pub id: String,
     /// Sent to the engine with each request. Lower goes first.
     pub priority: i32,
+    /// A tenant's claim on a saturated pool, against other tenants' weights.
+    pub weight: u32,
     pub limits: Limits,
 }
 
@@ -145,6 +147,8 @@ pub struct NewTier {
     pub id: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub priority: Option<i32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub weight: Option<u32>,
     #[serde(default)]
     pub limits: LimitsChange,
 }
@@ -154,6 +158,8 @@ pub struct NewTier {
 pub struct TierChange {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub priority: Option<i32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub weight: Option<u32>,
     #[serde(default)]
     pub limits: LimitsChange,
 }

@@ -104,6 +104,41 @@ pub struct DailyUsageQuery {
     pub after: Option<String>,
 }
 
+/// What one tenant lost to saturated pools in a period, and what it wasted of them.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Pressure {
+    pub tenant: String,
+    /// Those that went to an engine, and have ended.
+    pub requests: u64,
+    /// Refused with `pool_saturated`.
+    pub shed: u64,
+    /// Given up by their clients while they waited at the gateway.
+    pub left_queue: u64,
+    /// `shed`, as a part of all three counts.
+    pub shed_rate: f64,
+    /// Of `requests`, those whose client left.
+    pub aborted: u64,
+    /// `aborted`, as a part of `requests`.
+    pub abort_rate: f64,
+    /// For how long engines had the aborted ones, in all.
+    pub aborted_engine_ms: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct PressureQuery {
+    pub tenant: Option<String>,
+    /// Rounded down to a minute. An hour before `to` by default.
+    pub from: Option<Timestamp>,
+    /// Rounded up to a minute. Now by default.
+    pub to: Option<Timestamp>,
+    /// The most rows to return: 1 to 10000, and 100 by default.
+    pub limit: Option<u32>,
+    /// The `next` of the page before.
+    pub after: Option<String>,
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Totals {
     pub requests: u64,

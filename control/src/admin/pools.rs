@@ -1,9 +1,11 @@
-//! Routes for pools and their engines.
+//! Routes for pools, their engines and their reservations.
 
 use std::{collections::HashMap, slice};
 
 use axum::Json;
-use saltgate_admin::{Changed, EngineChange, EngineView, NewEngine, NewPool, Page, PageQuery, Pool};
+use saltgate_admin::{
+    Changed, EngineChange, EngineView, NewEngine, NewPool, NewReservation, Page, PageQuery, Pool, PoolChange,
+};
 use utoipa_axum::routes;
 
 use super::{
@@ -11,12 +13,13 @@ use super::{
     extract::{Body, Named, Options},
     leader::{Applied, Found, Reply},
 };
-use crate::registry::pools;
+use crate::registry::{pools, reservations};
 
 pub fn routes() -> Routes {
     Routes::new()
         .routes(routes!(list_pools, create_pool))
-        .routes(routes!(get_pool, delete_pool))
+        .routes(routes!(get_pool, change_pool, delete_pool))
+        .routes(routes!(reserve, release))
         .routes(routes!(add_engine))
         .routes(routes!(change_engine, remove_engine))
 }
@@ -44,6 +47,40 @@ async fn get_pool(leader: Leader, Named(id): Named) -> Found<Pool> {
     let mut pool = pools::get(&*leader.term.read().await?, &id).await?;
     add_reports(&leader, slice::from_mut(&mut pool)).await;
     Ok(Json(pool))
+}
+
+/// Change a pool's watermarks, or whom it is dedicated to.
+#[utoipa::path(patch, path = "/pools/{id}", request_body = PoolChange,
+    responses((status = 200, body = Changed<Pool>)))]
+async fn change_pool(leader: Leader, Named(id): Named, Body(change): Body<PoolChange>) -> Reply<Pool> {
+    let mut edit = leader.begin().await?;
+    let pool = pools::change(&mut edit, &id, &change).await?;
+    with_reports(&leader, edit.commit(pool).await?).await
+}
+
+/// Guarantee a tenant a part of a pool, or change that part.
+#[utoipa::path(put, path = "/pools/{id}/reservations/{tenant}", request_body = NewReservation,
+    responses((status = 200, body = Changed<Pool>)))]
+async fn reserve(
+    leader: Leader,
+    Named((id, tenant)): Named<(String, String)>,
+    Body(new): Body<NewReservation>,
+) -> Reply<Pool> {
+    let engines =
+        leader.hub.pools().await.remove(id.as_str()).into_iter().flat_map(|summary| summary.engines);
+    let kv_tokens = engines.filter_map(|(_, gauges)| gauges.ok()?.kv_tokens).min();
+    let mut edit = leader.begin().await?;
+    let pool = reservations::put(&mut edit, (&id, &tenant), &new, kv_tokens).await?;
+    with_reports(&leader, edit.commit(pool).await?).await
+}
+
+/// End a tenant's reservation.
+#[utoipa::path(delete, path = "/pools/{id}/reservations/{tenant}",
+    responses((status = 200, body = Changed<Pool>)))]
+async fn release(leader: Leader, Named((id, tenant)): Named<(String, String)>) -> Reply<Pool> {
+    let mut edit = leader.begin().await?;
+    let pool = reservations::release(&mut edit, &id, &tenant).await?;
+    with_reports(&leader, edit.commit(pool).await?).await
 }
 
 /// Delete a pool that no model runs in.
@@ -101,9 +138,19 @@ async fn add_reports(leader: &Leader, pools: &mut [Pool]) {
             });
         }
     }
+    let mut summaries = leader.hub.pools().await;
     for pool in pools {
         for engine in &mut pool.engines {
             engine.proxies = views.remove(&(pool.id.clone(), engine.url.clone())).unwrap_or_default();
+        }
+        let Some(mut summary) = summaries.remove(pool.id.as_str()) else { continue };
+        (pool.condition, pool.queued) = (summary.condition, summary.queued);
+        for engine in &mut pool.engines {
+            match summary.engines.remove(&engine.url) {
+                Some(Ok(gauges)) => engine.gauges = Some(gauges),
+                Some(Err(problem)) => engine.metrics_problem = Some(problem),
+                None => {}
+            }
         }
     }
 }

@@ -2,7 +2,8 @@
 
 use axum::Json;
 use saltgate_admin::{
-    AuditEvent, AuditQuery, DailyUsage, DailyUsageQuery, Invoice, Page, Period, Usage, UsageQuery,
+    AuditEvent, AuditQuery, DailyUsage, DailyUsageQuery, Invoice, Page, Period, Pressure, PressureQuery,
+    Usage, UsageQuery,
 };
 use utoipa_axum::routes;
 
@@ -11,7 +12,7 @@ use super::{
     extract::{Account, Options},
     invoice,
     leader::Found,
-    usage,
+    pressure, usage,
 };
 use crate::registry::{Paging, log};
 
@@ -19,6 +20,7 @@ pub fn routes() -> Routes {
     Routes::new()
         .routes(routes!(list_usage))
         .routes(routes!(list_daily_usage))
+        .routes(routes!(list_pressure))
         .routes(routes!(get_invoice))
         .routes(routes!(list_changes))
 }
@@ -39,6 +41,14 @@ async fn list_daily_usage(
 ) -> Found<Page<DailyUsage>> {
     let db = leader.term.read().await?;
     Ok(Json(daily::list(&db, query).await?))
+}
+
+/// List each tenant's shed and aborted requests.
+#[utoipa::path(get, path = "/usage/pressure", params(PressureQuery),
+    responses((status = 200, body = Page<Pressure>)))]
+async fn list_pressure(leader: Leader, Options(query): Options<PressureQuery>) -> Found<Page<Pressure>> {
+    let db = leader.term.read().await?;
+    Ok(Json(pressure::list(&db, query, leader.term.now()).await?))
 }
 
 /// Draw up a tenant's account over a period.

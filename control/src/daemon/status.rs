@@ -9,6 +9,7 @@ use axum::{
     response::IntoResponse,
     routing::get,
 };
+use saltgate_admin::PoolCondition;
 use serde_json::json;
 use tokio::sync::watch;
 
@@ -55,10 +56,16 @@ async fn ready(State(status): State<Status>) -> impl IntoResponse {
 async fn scrape(State(Status { metrics, hub }): State<Status>) -> impl IntoResponse {
     let hub = hub.borrow().clone();
     metrics.leader.set(hub.is_some().into());
-    let proxies = match hub {
-        Some(hub) => hub.proxies().await,
-        None => Vec::new(),
+    let (proxies, pools) = match hub {
+        Some(hub) => (hub.proxies().await, hub.pools().await),
+        None => Default::default(),
     };
+    for condition in PoolCondition::ALL {
+        let count = pools.values().filter(|pool| pool.condition == condition).count();
+        metrics.pools.get_or_create(&[("condition", condition.as_str())]).set(count as i64);
+    }
+    let engines = pools.values().flat_map(|pool| pool.engines.values());
+    metrics.unmeasured_engines.set(engines.filter(|gauges| gauges.is_err()).count() as i64);
     for (state, name) in PROXY_STATES {
         let count = proxies.iter().filter(|proxy| proxy.state == state).count();
         metrics.proxies.get_or_create(&[("state", name)]).set(count as i64);

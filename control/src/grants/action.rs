@@ -2,6 +2,7 @@
 
 use saltgate_core::{
     ids::{ProxyId, RunId, TenantId},
+    load::PoolLoad,
     sync::{Batch, Down, Envelope, Session},
     time::{Minute, UnixMs},
     usage::Record,
@@ -28,6 +29,8 @@ pub enum Action {
     /// One at a time and in order, except that settlements may go ahead and share a transaction.
     /// A job that fails ends the term.
     Store(Job),
+    /// For the machine that follows the load on pools.
+    Loads(Session, Vec<PoolLoad>),
 }
 
 pub enum Job {

@@ -19,6 +19,7 @@ use std::{collections::VecDeque, mem};
 use saltgate_core::{
     catalog::{Account, Item},
     ids::{ProxyId, RunId},
+    load::PoolState,
     money::Money,
     sync::{Down, Envelope, Session, Share, Up},
     time::{Minute, Month, UnixMs},
@@ -137,6 +138,7 @@ impl Grants {
                 self.settling += 1;
                 self.roster.actions.push(Action::Store(Job::Settle(session, batch)));
             }
+            Some((_, Up::Loads(loads))) => self.roster.actions.push(Action::Loads(session, loads)),
             Some((run, Up::Ready)) => self.tenants.discount_journal(run, &mut self.roster),
             Some((run, _)) => self.roster.hang_up(run),
             None => {}
@@ -262,6 +264,12 @@ impl Grants {
         }
         let next_ms = deadline_ms.unwrap_or(u64::MAX).min(self.clock.ms + REVIEW_EVERY_MS);
         (mem::take(&mut self.roster.actions), next_ms)
+    }
+
+    pub fn send_pools(&mut self, session: Session, states: Vec<PoolState>) {
+        if let Some(run) = self.roster.run_of(session) {
+            self.roster.send(run, Down::Pools(states));
+        }
     }
 
     /// The proxies that may be serving without a version of the catalog.

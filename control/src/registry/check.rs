@@ -1,5 +1,7 @@
 //! Checks of single fields. Each error names its field.
 
+use std::ops::RangeInclusive;
+
 use saltgate_core::{catalog::MAX_LIMIT, money::Money};
 
 use super::{Error, Result};
@@ -35,8 +37,12 @@ pub fn rate(field: &str, value: u64) -> Result<i64> {
 }
 
 pub fn size(field: &str, value: u32) -> Result<i32> {
-    let size = i32::try_from(value).ok().filter(|size| *size > 0);
-    size.ok_or_else(|| Error::Invalid(format!("{field} is between 1 and {}", i32::MAX)))
+    within(field, value, 1..=i32::MAX)
+}
+
+pub fn within(field: &str, value: u32, range: RangeInclusive<i32>) -> Result<i32> {
+    let value = i32::try_from(value).ok().filter(|value| range.contains(value));
+    value.ok_or_else(|| Error::Invalid(format!("{field} is between {} and {}", range.start(), range.end())))
 }
 
 pub fn budget(field: &str, amount: Money) -> Result<Money> {

@@ -45,7 +45,7 @@ pub(super) async fn tenants(
     values: &[&(dyn ToSql + Sync)],
 ) -> Result<Vec<Item>> {
     let select = format!(
-        "SELECT t.id, t.status <> 'active' AS suspended, t.tier, r.priority, {}
+        "SELECT t.id, t.status <> 'active' AS suspended, t.tier, r.priority, r.weight, t.padding, {}
          FROM tenants t JOIN tiers r ON r.name = t.tier WHERE t.status <> 'closed' AND {condition}",
         limits::IN_FORCE
     );
@@ -60,6 +60,8 @@ fn tenant(row: &Row) -> Result<Item> {
         suspended: row.try_get("suspended")?,
         tier: row.try_get::<_, &str>("tier")?.into(),
         priority: row.try_get("priority")?,
+        weight: row.try_get("weight").map(i32::unsigned_abs)?,
+        padding: row.try_get("padding")?,
         limits: Limits { rpm, tpm, streams, monthly_budget, max_context_tokens, max_n },
     }))
 }

@@ -8,7 +8,7 @@ use serde_json::json;
 use tokio_postgres::types::ToSql;
 
 use super::{
-    Edit, Error, Paging, Result, check, items, pools, prices, tenants,
+    Edit, Error, Paging, Result, check, dedication, items, pools, prices, tenants,
     tokenizers::{self, Loaded},
 };
 use crate::db::Client;
@@ -128,6 +128,7 @@ pub async fn change(
 
 pub async fn delete(edit: &mut Edit, name: &str) -> Result<Model> {
     let model = get(&edit.db, name).await?;
+    dedication::check_unlisted(&edit.db, name).await?;
     edit.db.execute("DELETE FROM models WHERE name = $1", &[&name]).await?;
     tokenizers::drop_unused(edit).await?;
     edit.audit("model.delete", model.owner.as_deref(), name, &json!({})).await?;
@@ -153,7 +154,7 @@ async fn write(db: &Client, model: &Model) -> Result<()> {
         )));
     }
     check_names(db, model).await?;
-    pools::get(db, &model.pool).await.map_err(Error::in_body)?;
+    dedication::check_model(model, &pools::get(db, &model.pool).await.map_err(Error::in_body)?)?;
     if let Some(owner) = &model.owner {
         tenants::status(db, owner).await.map_err(Error::in_body)?;
     }

@@ -1,39 +1,55 @@
 //! Pools, and the engines in them.
 
-use saltgate_admin::{Engine, EngineChange, NewEngine, NewPool, Page, Pool};
+use saltgate_admin::{Engine, EngineChange, NewEngine, NewPool, Page, Pool, PoolChange, PoolCondition};
 use saltgate_core::{
     catalog::{self, Item},
     ids::PoolId,
 };
 use serde_json::json;
-use tokio_postgres::types::ToSql;
+use tokio_postgres::{Row, types::ToSql};
 use url::Url;
 
-use super::{Edit, Error, Paging, Result};
+use super::{Edit, Error, Paging, Result, check, dedication, reservations};
 use crate::db::Client;
 
 /// Every change of a pool sends all its engines to every proxy.
 const MAX_ENGINES: usize = 4096;
 
-/// What proxies report of each engine is not stored, and is left empty.
+/// What proxies and engines report is not stored, and is left empty.
 pub(super) async fn select(
     db: &Client,
     clauses: &'static str,
     values: &[&(dyn ToSql + Sync)],
 ) -> Result<Vec<Pool>> {
     let select = format!(
-        "SELECT id, ARRAY(SELECT url FROM engines WHERE pool = id ORDER BY url) AS urls,
-                ARRAY(SELECT draining FROM engines WHERE pool = id ORDER BY url) AS draining
-         FROM pools {clauses}"
+        "SELECT *, ARRAY(SELECT url FROM engines WHERE pool = id ORDER BY url) AS urls,
+                ARRAY(SELECT draining FROM engines WHERE pool = id ORDER BY url) AS draining, {}
+         FROM pools {clauses}",
+        reservations::COLUMNS
     );
-    let rows = db.query(&select, values).await?;
-    let pools = rows.iter().map(|row| {
-        let (urls, draining): (Vec<String>, Vec<bool>) = (row.try_get("urls")?, row.try_get("draining")?);
-        let engines =
-            urls.into_iter().zip(draining).map(|(url, draining)| Engine { url, draining, proxies: vec![] });
-        Ok(Pool { id: row.try_get("id")?, engines: engines.collect() })
-    });
-    pools.collect()
+    db.query(&select, values).await?.iter().map(read).collect()
+}
+
+fn read(row: &Row) -> Result<Pool> {
+    let (urls, draining): (Vec<String>, Vec<bool>) = (row.try_get("urls")?, row.try_get("draining")?);
+    let engine =
+        |(url, draining)| Engine { url, draining, proxies: vec![], gauges: None, metrics_problem: None };
+    let number = |column| row.try_get::<_, Option<i32>>(column).map(|number| number.map(i32::unsigned_abs));
+    let kv_tokens = row.try_get::<_, Option<i64>>("kv_tokens")?.map(i64::unsigned_abs);
+    Ok(Pool {
+        id: row.try_get("id")?,
+        reservations: reservations::read(row, kv_tokens.unwrap_or(0) * urls.len() as u64)?,
+        engines: urls.into_iter().zip(draining).map(engine).collect(),
+        owner: row.try_get("owner")?,
+        models: row.try_get("models")?,
+        max_replicas: number("max_replicas")?,
+        max_waiting: row.try_get("max_waiting").map(i32::unsigned_abs)?,
+        max_kv_percent: row.try_get("max_kv_percent").map(i32::unsigned_abs)?,
+        metrics_port: number("metrics_port")?.map(|port| port as u16),
+        kv_tokens,
+        condition: PoolCondition::Unmeasured,
+        queued: 0,
+    })
 }
 
 pub(super) fn item(pool: &Pool) -> Result<Item> {
@@ -41,7 +57,19 @@ pub(super) fn item(pool: &Pool) -> Result<Item> {
         .engines
         .iter()
         .map(|engine| catalog::Engine { url: engine.url.clone(), draining: engine.draining });
-    Ok(Item::Pool(catalog::Pool { id: pool.id.parse()?, engines: engines.collect() }))
+    Ok(Item::Pool(catalog::Pool {
+        id: pool.id.parse()?,
+        engines: engines.collect(),
+        owner: pool.owner.as_deref().map(str::parse).transpose()?,
+        models: pool.models.clone(),
+        watermarks: catalog::Watermarks {
+            waiting: pool.max_waiting,
+            kv_percent: pool.max_kv_percent,
+            max_replicas: pool.max_replicas,
+        },
+        metrics_port: pool.metrics_port,
+        reservations: pool.reservations.iter().map(reservations::item).collect::<Result<_>>()?,
+    }))
 }
 
 pub async fn get(db: &Client, id: &str) -> Result<Pool> {
@@ -62,7 +90,36 @@ pub async fn create(edit: &mut Edit, new: &NewPool) -> Result<Pool> {
     }
     let insert = "INSERT INTO engines (pool, url) SELECT DISTINCT $1::text, unnest($2::text[])";
     edit.db.execute(insert, &[&id, &urls]).await?;
-    edit.audit("pool.create", None, id, &json!({"engines": urls})).await?;
+    dedication::write(&edit.db, id, new.owner.as_deref(), &new.models).await?;
+    edit.audit("pool.create", new.owner.as_deref(), id, &NewPool { engines: urls, ..new.clone() }).await?;
+    announce(edit, id).await
+}
+
+pub async fn change(edit: &mut Edit, id: &str, change: &PoolChange) -> Result<Pool> {
+    let old = get(&edit.db, id).await?;
+    let max_replicas = change.max_replicas.unwrap_or(old.max_replicas);
+    let metrics_port = change.metrics_port.unwrap_or(old.metrics_port);
+    let kv_tokens = change.kv_tokens.unwrap_or(old.kv_tokens);
+    if kv_tokens == Some(0) {
+        return Err(Error::Invalid("kv_tokens is at least 1".into()));
+    }
+    let values: [&(dyn ToSql + Sync); _] = [
+        &id,
+        &max_replicas.map(|most| check::within("max_replicas", most, 1..=MAX_ENGINES as i32)).transpose()?,
+        &check::size("max_waiting", change.max_waiting.unwrap_or(old.max_waiting))?,
+        &check::within("max_kv_percent", change.max_kv_percent.unwrap_or(old.max_kv_percent), 20..=100)?,
+        &metrics_port.map(|port| check::within("metrics_port", port.into(), 1..=65_535)).transpose()?,
+        &kv_tokens.map(|tokens| check::rate("kv_tokens", tokens)).transpose()?,
+    ];
+    let update = "UPDATE pools SET (max_replicas, max_waiting, max_kv_percent, metrics_port, kv_tokens) = ($2, $3, $4, $5, $6)
+                  WHERE id = $1";
+    edit.db.execute(update, &values).await?;
+    let owner = change.owner.clone().unwrap_or(old.owner);
+    if change.owner.is_some() || change.models.is_some() {
+        dedication::write(&edit.db, id, owner.as_deref(), change.models.as_ref().unwrap_or(&old.models))
+            .await?;
+    }
+    edit.audit("pool.change", owner.as_deref(), id, change).await?;
     announce(edit, id).await
 }
 
@@ -72,6 +129,17 @@ pub async fn delete(edit: &mut Edit, id: &str) -> Result<Pool> {
         let model: &str = user.try_get(0)?;
         return Err(Error::Conflict(format!(
             "the model {model:?} runs in the pool {id:?}; move or remove it first"
+        )));
+    }
+    if let Some(held) = pool.reservations.first() {
+        return Err(Error::Conflict(format!(
+            "{:?} has a reservation in the pool {id:?}; release it first",
+            held.tenant
+        )));
+    }
+    if let Some(model) = pool.models.first() {
+        return Err(Error::Conflict(format!(
+            "the pool {id:?} runs {model:?} for its owner, who would be sent to a shared pool; clear its models first"
         )));
     }
     edit.db.execute("DELETE FROM pools WHERE id = $1", &[&id]).await?;
@@ -113,11 +181,14 @@ async fn member(db: &Client, id: &str, url: &str) -> Result<String> {
     }
 }
 
-async fn announce(edit: &mut Edit, id: &str) -> Result<Pool> {
+/// Every change of a pool ends here, so what this checks always holds.
+pub(super) async fn announce(edit: &mut Edit, id: &str) -> Result<Pool> {
     let pool = get(&edit.db, id).await?;
     if pool.engines.len() > MAX_ENGINES {
         return Err(Error::Invalid(format!("a pool holds at most {MAX_ENGINES} engines")));
     }
+    dedication::check(&edit.db, &pool).await?;
+    reservations::check(&pool)?;
     edit.items.push(item(&pool)?);
     Ok(pool)
 }

@@ -5,7 +5,7 @@ use saltgate_core::{catalog::Item, ids::TenantId, money::Money, time::UnixMs};
 use serde_json::json;
 use tokio_postgres::{Row, types::ToSql};
 
-use super::{Edit, Error, Paging, Result, check, items, keys, limits, tiers};
+use super::{Edit, Error, Paging, Result, check, items, keys, limits, reservations, tiers};
 use crate::db::{self, Client, Sql};
 
 const MAX_REASON_BYTES: usize = 1000;
@@ -111,6 +111,7 @@ pub async fn begin_closing(edit: &mut Edit, id: &str, close: &CloseTenant) -> Re
     let update = "UPDATE tenants SET status = 'closing' WHERE id = $1 AND status IN ('active', 'suspended')";
     if edit.db.execute(update, &[&id]).await? > 0 {
         let revoked_keys = keys::revoke_all(edit, id).await?;
+        reservations::release_all(edit, id).await?;
         let detail = json!({"reason": close.reason, "revoked_keys": revoked_keys});
         edit.audit("tenant.close", Some(id), id, &detail).await?;
     }

@@ -1,14 +1,22 @@
-//! Tiers: an engine priority, and the limits of tenants that set none of their own.
+//! Tiers: an engine priority, a weight, and the limits of tenants that set none of their own.
 
 use saltgate_admin::{DEFAULT_TIER, LimitsChange, NewTier, Page, Tier, TierChange};
 use saltgate_core::ids::TenantId;
 use tokio_postgres::Row;
 
-use super::{Edit, Error, Paging, Result, items, limits};
+use super::{Edit, Error, Paging, Result, check, items, limits};
 use crate::db::Client;
 
+const MAX_WEIGHT: i32 = 1000;
+
 fn read(row: &Row) -> Result<Tier> {
-    Ok(Tier { id: row.try_get("name")?, priority: row.try_get("priority")?, limits: limits::read(row)? })
+    let weight = row.try_get("weight").map(i32::unsigned_abs)?;
+    Ok(Tier {
+        id: row.try_get("name")?,
+        priority: row.try_get("priority")?,
+        weight,
+        limits: limits::read(row)?,
+    })
 }
 
 pub async fn get(db: &Client, id: &str) -> Result<Tier> {
@@ -31,29 +39,36 @@ pub async fn create(edit: &mut Edit, new: &NewTier) -> Result<Tier> {
     }
     let columns = limits::COLUMNS;
     let insert = format!(
-        "INSERT INTO tiers (name, priority, {columns})
-         SELECT $1, priority, {columns} FROM tiers WHERE name = $2 ON CONFLICT DO NOTHING"
+        "INSERT INTO tiers (name, priority, weight, {columns})
+         SELECT $1, priority, weight, {columns} FROM tiers WHERE name = $2 ON CONFLICT DO NOTHING"
     );
     if edit.db.execute(&insert, &[&new.id, &DEFAULT_TIER]).await? == 0 {
         return Err(Error::Conflict(format!("the tier {:?} exists already", new.id)));
     }
     edit.audit("tier.create", None, &new.id, new).await?;
-    set(edit, &new.id, new.priority, &new.limits).await
+    set(edit, &new.id, (new.priority, new.weight), &new.limits).await
 }
 
 pub async fn change(edit: &mut Edit, id: &str, change: &TierChange) -> Result<Tier> {
-    let tier = set(edit, id, change.priority, &change.limits).await?;
+    let tier = set(edit, id, (change.priority, change.weight), &change.limits).await?;
     edit.audit("tier.change", None, id, change).await?;
     edit.items.extend(items::tenants(&edit.db, "t.tier = $1", &[&id]).await?);
     Ok(tier)
 }
 
-async fn set(edit: &Edit, id: &str, priority: Option<i32>, change: &LimitsChange) -> Result<Tier> {
+async fn set(
+    edit: &Edit,
+    id: &str,
+    (priority, weight): (Option<i32>, Option<u32>),
+    change: &LimitsChange,
+) -> Result<Tier> {
     if limits::clears_any(change) {
         return Err(Error::Invalid("a tier's limits may not be null: every limit is finite".into()));
     }
-    let update = "UPDATE tiers SET priority = coalesce($2, priority) WHERE name = $1";
-    edit.db.execute(update, &[&id, &priority]).await?;
+    let weight = weight.map(|weight| check::within("weight", weight, 1..=MAX_WEIGHT)).transpose()?;
+    let update =
+        "UPDATE tiers SET priority = coalesce($2, priority), weight = coalesce($3, weight) WHERE name = $1";
+    edit.db.execute(update, &[&id, &priority, &weight]).await?;
     limits::write(&edit.db, ("tiers", "name"), id, change).await?;
     get(&edit.db, id).await
 }

@@ -12,6 +12,7 @@ use tokio::{
 use crate::{
     grants::{Action, Grants, Job, Member},
     leadership::Term,
+    load::{Loads, Scrape, Target},
 };
 
 const EVENTS_PER_STEP: usize = 256;
@@ -34,6 +35,7 @@ pub(super) enum Outbound {
 pub(super) struct Connection {
     /// Grows for no longer than the lease of a proxy that has stopped reading.
     pub outgoing: mpsc::UnboundedSender<Outbound>,
+    pub follows_pools: bool,
     pub _open: oneshot::Receiver<()>,
 }
 
@@ -45,6 +47,7 @@ struct Unconfirmed {
 
 pub(super) struct Driver {
     pub grants: Grants,
+    pub loads: Loads,
     term: Term,
     origin: Instant,
     /// Bounded by what each proxy may have sent and unacknowledged.
@@ -54,9 +57,10 @@ pub(super) struct Driver {
 }
 
 impl Driver {
-    pub fn new(grants: Grants, term: Term, jobs: mpsc::UnboundedSender<Job>) -> Self {
+    pub fn new(grants: Grants, loads: Loads, term: Term, jobs: mpsc::UnboundedSender<Job>) -> Self {
         Self {
             grants,
+            loads,
             term,
             origin: Instant::now(),
             jobs,
@@ -73,7 +77,7 @@ impl Driver {
         let (mut calls, mut inbound, term) = (Vec::<Call>::new(), Vec::new(), self.term.clone());
         let mut ended = std::pin::pin!(term.ended());
         loop {
-            self.grants.set_time(self.origin.elapsed().as_millis() as u64, term.now());
+            self.grants.set_time(self.now_ms(), term.now());
             calls.drain(..).for_each(|call| call(&mut self));
             for event in inbound.drain(..) {
                 match event {
@@ -97,6 +101,21 @@ impl Driver {
         }
     }
 
+    pub fn now_ms(&self) -> u64 {
+        self.origin.elapsed().as_millis() as u64
+    }
+
+    /// Takes one round of scrapes, and tells proxies what follows from it.
+    pub fn scraped(&mut self, results: Vec<(Target, Result<Scrape, String>)>) {
+        let now_ms = self.now_ms();
+        results.into_iter().for_each(|(target, result)| self.loads.scraped(&target, result, now_ms));
+        let following = self.connections.iter().filter(|(_, connection)| connection.follows_pools);
+        let sessions: Vec<_> = following.map(|(&session, _)| session).collect();
+        for (session, states) in self.loads.step(&sessions, now_ms) {
+            self.grants.send_pools(session, states);
+        }
+    }
+
     pub fn hello(&mut self, member: Member, connection: Connection) -> Result<Session, String> {
         let session = self.grants.hello(member)?;
         self.connections.insert(session, connection);
@@ -112,6 +131,7 @@ impl Driver {
             Action::Welcome(session) => (session, Outbound::Greeting(Greeting::Welcome(session))),
             Action::Send(envelope) => (envelope.session, Outbound::Message(envelope)),
             Action::Close(session) => return drop(self.connections.remove(&session)),
+            Action::Loads(session, loads) => return self.loads.report(session, loads, self.now_ms()),
             Action::Store(job) => return drop(self.jobs.send(job)),
         };
         if let Some(connection) = self.connections.get(&session) {

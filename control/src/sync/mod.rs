@@ -4,11 +4,11 @@ mod connection;
 mod driver;
 mod writer;
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use saltgate_core::{
     catalog::{Account, Item},
-    ids::ProxyId,
+    ids::{PoolId, ProxyId, TenantId},
     money::Money,
 };
 use tokio::{
@@ -23,6 +23,7 @@ use crate::{
     db,
     grants::{Funds, Grants, Stored},
     leadership::Term,
+    load::{Loads, Losses, Scrape, Summary, Target},
     store::roster,
 };
 
@@ -56,6 +57,8 @@ impl Hub {
         items: Vec<Item>,
         funds: Vec<Funds>,
     ) -> Result<Self, db::Error> {
+        let mut loads = Loads::default();
+        items.iter().for_each(|item| loads.learn(item));
         let stored = Stored { items, funds, roster: roster::list(&term).await? };
         let (epoch, time) = (term.epoch(), term.now());
         // Indexing 100,000 keys must not keep the term from being renewed.
@@ -65,7 +68,7 @@ impl Hub {
         let ((calls, to_call), (inbox, inbound)) = (mpsc::unbounded_channel(), mpsc::channel(INBOX_MESSAGES));
         let (hub, (jobs, to_store)) = (Self { calls, inbox }, mpsc::unbounded_channel());
         tokio::spawn(writer::run(term.clone(), to_store, hub.clone()));
-        tokio::spawn(Driver::new(grants, term, jobs).run(to_call, inbound));
+        tokio::spawn(Driver::new(grants, loads, term, jobs).run(to_call, inbound));
         Ok(hub)
     }
 
@@ -73,6 +76,7 @@ impl Hub {
     pub fn publish(&self, items: Vec<Item>, funds: Vec<Funds>) -> Confirmation {
         let ((reply, confirmed), deadline) = (oneshot::channel(), Instant::now() + CONFIRM_WITHIN);
         self.tell(move |driver| {
+            items.iter().for_each(|item| driver.loads.learn(item));
             let version = driver.grants.publish(items, funds);
             driver.confirm(version, deadline, reply);
         });
@@ -81,6 +85,24 @@ impl Hub {
 
     pub async fn proxies(&self) -> Vec<ProxyStatus> {
         self.ask(|driver| driver.grants.proxies()).await.unwrap_or_default()
+    }
+
+    pub(crate) async fn pools(&self) -> HashMap<PoolId, Summary> {
+        self.ask(|driver| driver.loads.summaries(driver.now_ms())).await.unwrap_or_default()
+    }
+
+    /// The engines to scrape. None once the term has ended.
+    pub(crate) async fn targets(&self) -> Option<Vec<Target>> {
+        self.ask(|driver| driver.loads.targets()).await
+    }
+
+    pub(crate) fn scraped(&self, results: Vec<(Target, Result<Scrape, String>)>) {
+        self.tell(|driver| driver.scraped(results));
+    }
+
+    /// Since the last call. None once the term has ended.
+    pub(crate) async fn take_losses(&self) -> Option<HashMap<TenantId, Losses>> {
+        self.ask(|driver| driver.loads.take_losses()).await
     }
 
     /// Stops waiting for a proxy whose lease has lapsed. Returns whether there was one.

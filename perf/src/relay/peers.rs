@@ -82,11 +82,7 @@ impl Peers {
         let (dir, ports) = (TempDir::new()?, [free_port()?, free_port()?]);
         let (listen, upstream) = (ports[0].address(), engine.address);
         let address = format!("--host 127.0.0.1 --port {}", listen.port());
-        let router = format!(
-            "{address} --prometheus-host 127.0.0.1 --prometheus-port {} --worker-urls http://{upstream} \
-             --policy round_robin --log-level error --worker-startup-check-interval 1",
-            ports[1].address().port()
-        );
+        let router = router_args(&ports, std::slice::from_ref(engine), "round_robin");
         let (config, args) = match subject {
             Subject::Nginx | Subject::NginxTls => {
                 (nginx(listen, upstream, identity), "-e stderr -p . -c config".into())
@@ -114,6 +110,27 @@ impl Peers {
         let url = format!("{}://{listen}", if identity.is_some() { "https" } else { "http" });
         Ok(Peer { process, url, key, _keep: (dir, ports) })
     }
+
+    /// vllm-router with its cache-aware policy, as it comes.
+    pub fn start_router(&self, engines: &[Engine]) -> anyhow::Result<Peer> {
+        let (dir, ports) = (TempDir::new()?, [free_port()?, free_port()?]);
+        let mut command = Command::new(self.program(Subject::VllmRouter)?);
+        command.args(router_args(&ports, engines, "cache_aware").split(' '));
+        command.current_dir(dir.path()).env("NO_PROXY", "127.0.0.1");
+        let mut process = Process::start("vllm-router", command)?;
+        process.wait_for_port(&ports[0])?;
+        Ok(Peer { process, url: format!("http://{}", ports[0].address()), key: None, _keep: (dir, ports) })
+    }
+}
+
+fn router_args(ports: &[Port; 2], engines: &[Engine], policy: &str) -> String {
+    let ([api, metrics], urls) =
+        (ports.each_ref().map(|port| port.address().port()), engines.iter().map(Engine::url));
+    format!(
+        "--host 127.0.0.1 --port {api} --prometheus-host 127.0.0.1 --prometheus-port {metrics} --worker-urls {} \
+         --policy {policy} --log-level error --worker-startup-check-interval 1",
+        urls.collect::<Vec<_>>().join(" ")
+    )
 }
 
 /// A body stays in memory, and idle connections close before the engine would close them.

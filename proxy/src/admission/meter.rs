@@ -23,12 +23,13 @@ pub struct Meter {
     request_id: RequestId,
     revoked: Arc<AtomicBool>,
     origin: Instant,
+    is_queued: bool,
 }
 
 impl Meter {
     /// `origin` is when the ledger's clock read zero.
     pub fn new(ticket: Ticket, revoked: Arc<AtomicBool>, origin: Instant) -> Self {
-        Self { request_id: ticket.request_id(), ticket: Some(ticket), revoked, origin }
+        Self { request_id: ticket.request_id(), ticket: Some(ticket), revoked, origin, is_queued: false }
     }
 
     pub fn request_id(&self) -> RequestId {
@@ -42,6 +43,19 @@ impl Meter {
         }
     }
 
+    /// Until [`Self::dequeue`], dropping the meter leaves no record, and gives back all that the request holds.
+    pub fn enqueue(&mut self) {
+        self.is_queued = true;
+    }
+
+    /// The request goes to an engine after all. Its times count from now.
+    pub fn dequeue(&mut self) {
+        self.is_queued = false;
+        if let Some(ticket) = &mut self.ticket {
+            ticket.start(ms_since(self.origin));
+        }
+    }
+
     pub fn is_revoked(&self) -> bool {
         self.revoked.load(Ordering::Relaxed)
     }
@@ -52,7 +66,7 @@ impl Meter {
     }
 
     fn end(&mut self, outcome: Outcome) {
-        if let Some(ticket) = self.ticket.take() {
+        if let Some(ticket) = self.ticket.take().filter(|_| !self.is_queued) {
             ticket.finish(outcome, ms_since(self.origin));
         }
     }

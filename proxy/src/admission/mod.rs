@@ -4,11 +4,21 @@ mod counting;
 mod meter;
 mod order;
 
-use std::{io, sync::Arc, time::Instant};
+use std::{
+    io,
+    sync::{Arc, OnceLock},
+    time::Instant,
+};
 
 use arc_swap::ArcSwap;
 use saltgate_core::{
-    catalog::Tenant, ids::TenantId, key::KeyHash, salt::Salt, sync::EngineReport, time::UnixMs,
+    catalog::Tenant,
+    ids::TenantId,
+    key::KeyHash,
+    load::{PoolLoad, PoolState},
+    salt::Salt,
+    sync::EngineReport,
+    time::UnixMs,
 };
 use tokio::sync::watch;
 
@@ -16,6 +26,7 @@ use self::counting::Counting;
 pub use self::{meter::Meter, order::Admitted};
 use crate::{
     catalog::{Catalog, Credential, Served, Topology},
+    engines::Sender,
     ledger::{Desk, Mode},
     refusal::Refusal,
 };
@@ -34,6 +45,8 @@ pub struct Status {
     pub degraded_admissions: u64,
 }
 
+type Follower = Box<dyn Fn(Vec<PoolState>) -> Vec<PoolLoad> + Send + Sync>;
+
 /// What workers share with the link's threads.
 pub(crate) struct Shared {
     catalog: Arc<Catalog>,
@@ -42,13 +55,14 @@ pub(crate) struct Shared {
     pub origin: Instant,
     pub status: ArcSwap<Status>,
     pub engines: watch::Sender<Vec<EngineReport>>,
+    pub follower: OnceLock<Follower>,
     pub counting: Counting,
 }
 
 impl Shared {
     pub fn new(catalog: Arc<Catalog>, desk: Arc<Desk>, origin: Instant) -> io::Result<Self> {
-        let (status, engines) = Default::default();
-        Ok(Self { catalog, desk, origin, status, engines, counting: Counting::start()? })
+        let (status, engines, follower) = Default::default();
+        Ok(Self { catalog, desk, origin, status, engines, follower, counting: Counting::start()? })
     }
 
     pub fn now_ms(&self) -> u64 {
@@ -79,9 +93,13 @@ impl Caller {
         self.tenant.priority
     }
 
-    /// A hash of the trust group, the same on every proxy.
-    pub fn affinity(&self) -> u64 {
-        self.credential.affinity
+    pub fn settings(&self) -> &Tenant {
+        &self.tenant
+    }
+
+    pub(crate) fn sender(&self) -> Sender<'_> {
+        let Credential { affinity, salt, tenant, .. } = &*self.credential;
+        Sender { group: *affinity, salt, tenant: Arc::as_ptr(tenant).addr() }
     }
 
     fn may_use(&self, served: &Served, now: UnixMs) -> bool {
@@ -158,6 +176,11 @@ impl Gate {
     /// Replaces what control has been told about engines.
     pub fn report_engines(&self, engines: Vec<EngineReport>) {
         self.0.engines.send_replace(engines);
+    }
+
+    /// Has `follower` take each of control's states of the pools, and give the answer. Only the first call counts.
+    pub fn follow_pools(&self, follower: impl Fn(Vec<PoolState>) -> Vec<PoolLoad> + Send + Sync + 'static) {
+        self.0.follower.get_or_init(|| Box::new(follower));
     }
 
     pub fn status(&self) -> Status {

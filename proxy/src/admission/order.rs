@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use saltgate_core::{
     admit::{Denial, Flaw, Needs},
-    catalog::Model,
-    ids::RequestId,
+    ids::{PoolId, RequestId},
     time::UnixMs,
 };
 
@@ -35,7 +34,7 @@ impl Gate {
         &self,
         caller: &Caller,
         request: Request,
-        has_engine: impl Fn(&Model) -> bool,
+        has_engine: impl Fn(&PoolId) -> bool,
     ) -> Result<Admitted, Refusal> {
         if !caller.credential.key.scopes.contains(&request.endpoint()) {
             return Err(Refusal::Scope);
@@ -58,7 +57,7 @@ impl Gate {
             return Err(self.refuse(caller, &request, Flaw::Caps, Refusal::invalid("n", message)).await);
         }
         request.check_against(model, &served.tokenizer)?;
-        if !has_engine(model) {
+        if !has_engine(served.pool_for(caller.tenant())) {
             return Err(Refusal::NoEngine);
         }
 

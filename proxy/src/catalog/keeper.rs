@@ -143,7 +143,10 @@ impl Keeper {
                         continue;
                     };
                     used.insert(model.tokenizer.clone(), tokenizer.clone());
-                    topology.models.push(Arc::new(Served { model: model.clone(), tokenizer }));
+                    let own = topology.pools.iter().filter(|pool| pool.id != model.pool && pool.runs(model));
+                    let dedicated =
+                        own.filter_map(|pool| Some((pool.owner.clone()?, pool.id.clone()))).collect();
+                    topology.models.push(Arc::new(Served { model: model.clone(), tokenizer, dedicated }));
                 }
                 // Tenants and all that follows them in a snapshot have no part in this.
                 Item::Tenant(_) => break,
@@ -186,6 +189,8 @@ mod tests {
             suspended,
             tier: "shared".into(),
             priority: 0,
+            weight: 1,
+            padding: false,
             limits,
         })
     }

@@ -13,6 +13,7 @@ use arc_swap::ArcSwap;
 use foldhash::fast::RandomState;
 use saltgate_core::{
     catalog::{Key, Model, Pool, Tenant},
+    ids::{PoolId, TenantId},
     key::KeyHash,
     salt::Salt,
 };
@@ -33,14 +34,21 @@ type Models = HashMap<Box<str>, Striped<Arc<Served>>, RandomState>;
 pub struct Served {
     pub model: Model,
     pub tokenizer: Arc<Tokenizer>,
+    /// The tenants for which it runs in a pool of their own.
+    pub dedicated: HashMap<TenantId, PoolId, RandomState>,
 }
 
 impl Served {
+    /// A tenant's own pool is never made up for by another.
+    pub fn pool_for(&self, tenant: &TenantId) -> &PoolId {
+        self.dedicated.get(tenant).unwrap_or(&self.model.pool)
+    }
+
     /// Every request counts references to its model and to that model's name.
     fn for_each_worker(&self) -> Striped<Arc<Self>> {
         Striped::new(|| {
             let model = Model { name: (*self.model.name).into(), ..self.model.clone() };
-            Arc::new(Self { model, tokenizer: self.tokenizer.clone() })
+            Arc::new(Self { model, tokenizer: self.tokenizer.clone(), dedicated: self.dedicated.clone() })
         })
     }
 }

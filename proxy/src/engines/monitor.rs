@@ -42,6 +42,7 @@ pub struct Monitor {
     trust: Trust,
     health_interval_ms: u64,
     proof_interval_ms: u64,
+    ease_in_ms: u64,
     proof_timeout: Duration,
     news: Notify,
 }
@@ -54,6 +55,7 @@ impl Monitor {
             trust,
             health_interval_ms: config.health_interval_ms,
             proof_interval_ms: config.proof_interval_ms,
+            ease_in_ms: config.ease_in_ms,
             proof_timeout: Duration::from_millis(config.proof_timeout_ms),
             news: Notify::new(),
         }
@@ -64,6 +66,7 @@ impl Monitor {
         let (this, mut reported) = (Arc::new(self), Vec::new());
         let (mut topology, mut tasks, mut watched) = (this.gate.topology(), JoinSet::new(), HashMap::new());
         loop {
+            this.engines.drop_stale_states();
             let table = Arc::clone(&this.engines.table());
             let mut gone = std::mem::take(&mut watched);
             for replica in table.members().map(|member| &member.replica) {
@@ -127,6 +130,16 @@ impl Monitor {
                     checking = check(0, None);
                 }
                 () = contact.doubted.notified() => standing.doubt(),
+                () = contact.failing.notified() => {
+                    // Tenants who fail on purpose must not be able to empty a pool.
+                    let (ready, listed) = self.engines.table().others_ready(&replica);
+                    if replica.is_ready() && ready * 2 >= listed {
+                        replica.post().ejections.fetch_add(1, Relaxed);
+                        standing.eject(now_ms());
+                    } else {
+                        standing.doubt();
+                    }
+                }
                 Ok(()) = topology.changed() => {
                     let earlier = std::mem::replace(&mut models, models_of(&replica, &mut topology));
                     if !earlier.iter().map(subject).eq(models.iter().map(subject)) {
@@ -145,6 +158,13 @@ impl Monitor {
     }
 
     fn publish(&self, replica: &Replica, verdict: &Result<Proven, Problem>) {
+        if verdict.is_ok()
+            && !replica.is_ready()
+            && replica.is_latecomer.swap(true, Relaxed)
+            && self.engines.table().others_ready(replica).0 > 0
+        {
+            replica.ease_in(self.engines.now_ms(), self.ease_in_ms);
+        }
         if !replica.publish(verdict.clone()) {
             return;
         }
@@ -160,7 +180,13 @@ impl Monitor {
 
 fn models_of(replica: &Replica, topology: &mut watch::Receiver<Arc<Topology>>) -> Vec<Arc<Served>> {
     let topology = topology.borrow_and_update();
-    topology.models.iter().filter(|served| served.model.pool == replica.pool).cloned().collect()
+    let pool = topology.pools.iter().find(|pool| pool.id == replica.pool);
+    topology
+        .models
+        .iter()
+        .filter(|served| pool.is_some_and(|pool| pool.runs(&served.model)))
+        .cloned()
+        .collect()
 }
 
 /// What a proof takes from a model. A new price changes none of it.

@@ -21,6 +21,10 @@ pub enum Problem {
     Slow,
     #[error("GET /health answered {0}")]
     Unhealthy(u16),
+    #[error(
+        "it failed several tenants' requests in a row, and returns once it passes a proof; see the engine's log"
+    )]
+    Failing,
     #[error("its isolation is not proven yet")]
     Unproven,
     #[error("no model uses its pool, so there is nothing to prove; add one with `saltgate model`")]

@@ -4,27 +4,48 @@ use std::{
     net::SocketAddr,
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
 };
 
 use arc_swap::ArcSwap;
-use saltgate_core::{catalog::Endpoint, ids::PoolId, sync::EngineReport};
+use saltgate_core::{
+    catalog::Endpoint,
+    ids::PoolId,
+    load::{EngineId, EngineState},
+    sync::EngineReport,
+};
 use tokio::sync::Notify;
 
-use super::{problem::Problem, rendezvous, standing::Proven};
+use super::{
+    problem::Problem,
+    rendezvous::{Candidate, WARM},
+    standing::Proven,
+};
 use crate::{
+    fairness::Line,
     relay::{Failure, Lease, Origin},
     stripes::Striped,
 };
 
 /// One error may be the request's own doing. This many in a row call for a proof.
 const SUSPECT_STREAK: u64 = 5;
+/// What a new engine takes from the start.
+const FIRST_WARMTH: u64 = WARM / 10;
 
 pub struct Replica {
     pub pool: PoolId,
     pub url: String,
-    pub(super) seed: u64,
+    pub(super) id: EngineId,
+    /// False until it first is ready, if no other engine was when it came: a pool that starts needs no easing in.
+    pub(super) is_latecomer: AtomicBool,
+    /// From when until when it is eased in.
+    easing_ms: [AtomicU64; 2],
+    /// What others than this proxy have open there.
+    foreign: AtomicU64,
+    /// This proxy's open requests in its last report.
+    reported: AtomicU64,
+    is_full: AtomicBool,
     verdict: ArcSwap<Result<Proven, Problem>>,
     /// None if the URL is not an engine's.
     pub(super) contact: Option<Arc<Contact>>,
@@ -35,42 +56,104 @@ pub struct Replica {
 pub struct Contact {
     pub origin: Origin,
     failure_streak: AtomicU64,
+    /// Whose request began the streak.
+    first_to_fail: AtomicUsize,
     /// A request could not connect.
     pub unreachable: Notify,
     /// A request timed out, or several failed.
     pub doubted: Notify,
+    /// Several failed, of more than one tenant.
+    pub failing: Notify,
 }
 
 /// One worker's counts. The alignment gives the count of its `Arc` a cache line of its own.
-#[derive(Default)]
 #[repr(align(128))]
 pub struct Post {
     contact: Option<Arc<Contact>>,
+    line: Arc<Line>,
     open: AtomicU64,
     /// What the other workers had open, in which millisecond.
     elsewhere: [AtomicU64; 2],
     pub requests: AtomicU64,
     pub spills: AtomicU64,
     pub failures: AtomicU64,
+    pub ejections: AtomicU64,
     pub proofs_passed: AtomicU64,
     pub proofs_failed: AtomicU64,
 }
 
 impl Replica {
-    pub(super) fn new(pool: PoolId, url: String) -> Self {
+    pub(super) fn new(pool: PoolId, url: String, line: &Arc<Line>, is_latecomer: bool) -> Self {
         let contact = Origin::of(&url).map(|origin| {
-            let (failure_streak, unreachable, doubted) = Default::default();
-            Arc::new(Contact { origin, failure_streak, unreachable, doubted })
+            let (failure_streak, first_to_fail, unreachable, doubted, failing) = Default::default();
+            Arc::new(Contact { origin, failure_streak, first_to_fail, unreachable, doubted, failing })
         });
+        let post = || {
+            let (open, elsewhere, requests, spills, failures, ejections, proofs_passed, proofs_failed) =
+                Default::default();
+            let (contact, line) = (contact.clone(), line.clone());
+            Arc::new(Post {
+                contact,
+                line,
+                open,
+                elsewhere,
+                requests,
+                spills,
+                failures,
+                ejections,
+                proofs_passed,
+                proofs_failed,
+            })
+        };
         let problem = if contact.is_some() { Problem::Unproven } else { Problem::BadUrl };
+        let (easing_ms, foreign, reported, is_full) = Default::default();
         Self {
             pool,
-            seed: rendezvous::seed(&url),
+            id: EngineId::of(&url),
             url,
+            is_latecomer: is_latecomer.into(),
+            easing_ms,
+            foreign,
+            reported,
+            is_full,
             verdict: ArcSwap::from_pointee(Err(problem)),
-            posts: Striped::new(|| Arc::new(Post { contact: contact.clone(), ..Post::default() })),
+            posts: Striped::new(post),
             contact,
         }
+    }
+
+    pub(super) fn candidate<T>(&self, engine: T, now_ms: u64) -> Candidate<T> {
+        let [from_ms, until_ms] = self.easing_ms.each_ref().map(|ms| ms.load(Relaxed));
+        let warmth = match until_ms.checked_sub(now_ms) {
+            Some(1..) => (now_ms.saturating_sub(from_ms) * WARM / until_ms.saturating_sub(from_ms).max(1))
+                .max(FIRST_WARMTH),
+            _ => WARM,
+        };
+        let open_requests = self.load(now_ms) + self.foreign.load(Relaxed);
+        Candidate { engine, id: self.id, open_requests, is_full: self.is_full.load(Relaxed), warmth }
+    }
+
+    pub(super) fn ease_in(&self, now_ms: u64, for_ms: u64) {
+        self.easing_ms[0].store(now_ms, Relaxed);
+        self.easing_ms[1].store(now_ms + for_ms, Relaxed);
+    }
+
+    /// Takes what control knows of the engine, and returns the open requests to report.
+    ///
+    /// Other proxies' reports miss what reaches the engine by other ways, and its own count misses what is on its way.
+    pub(super) fn reconcile(&self, state: Option<&EngineState>) -> u64 {
+        let own = self.open_requests();
+        let reported = self.reported.swap(own, Relaxed);
+        let foreign =
+            |state: &EngineState| state.open.saturating_sub(reported).max(state.counted.saturating_sub(own));
+        self.foreign.store(state.map_or(0, foreign), Relaxed);
+        self.is_full.store(state.is_some_and(|state| state.is_full), Relaxed);
+        own
+    }
+
+    /// What others than this proxy have open there, as far as it knows.
+    pub fn foreign_requests(&self) -> u64 {
+        self.foreign.load(Relaxed)
     }
 
     /// This thread's.
@@ -83,8 +166,8 @@ impl Replica {
         self.posts.all().iter().map(|post| count(post).load(Relaxed)).sum()
     }
 
-    /// The open requests, for routing. Other workers' cache lines are read at most once a millisecond.
-    pub(super) fn load(&self, now_ms: u64) -> u64 {
+    /// This proxy's open requests. Other workers' cache lines are read at most once a millisecond.
+    fn load(&self, now_ms: u64) -> u64 {
         let Post { open, elsewhere: [elsewhere, read_ms], .. } = &**self.post();
         let own = open.load(Relaxed);
         if read_ms.load(Relaxed) != now_ms {
@@ -135,18 +218,20 @@ impl Replica {
 pub struct EngineLease {
     post: Arc<Post>,
     address: SocketAddr,
+    tenant: usize,
     has_failed: bool,
 }
 
 impl EngineLease {
-    pub(super) fn new(replica: &Replica, address: SocketAddr, spilled: bool) -> Self {
+    /// `tenant` tells one tenant from another.
+    pub(super) fn new(replica: &Replica, address: SocketAddr, tenant: usize, spilled: bool) -> Self {
         let post = replica.post().clone();
         post.open.fetch_add(1, Relaxed);
         post.requests.fetch_add(1, Relaxed);
         if spilled {
             post.spills.fetch_add(1, Relaxed);
         }
-        Self { post, address, has_failed: false }
+        Self { post, address, tenant, has_failed: false }
     }
 
     fn contact(&self) -> &Contact {
@@ -163,15 +248,23 @@ impl Lease for EngineLease {
         &self.contact().origin
     }
 
-    /// A tenant's request can make an engine fail or stall, so neither is enough to eject it.
+    /// A tenant's request can make an engine fail or stall, so no one tenant's failures eject it.
     fn failed(&mut self, failure: Failure) {
         self.post.failures.fetch_add(1, Relaxed);
         self.has_failed = true;
         let contact = self.contact();
         let streak = contact.failure_streak.fetch_add(1, Relaxed) + 1;
+        if streak == 1 {
+            contact.first_to_fail.store(self.tenant, Relaxed);
+        }
+        let is_widespread = streak >= SUSPECT_STREAK && contact.first_to_fail.load(Relaxed) != self.tenant;
         match failure {
             Failure::Unreachable => contact.unreachable.notify_one(),
             Failure::TimedOut => contact.doubted.notify_one(),
+            // A full queue is no fault.
+            _ if is_widespread && !matches!(failure, Failure::Status(429 | 503)) => {
+                contact.failing.notify_one()
+            }
             _ if streak >= SUSPECT_STREAK => contact.doubted.notify_one(),
             Failure::Broken | Failure::Status(_) => {}
         }
@@ -182,8 +275,12 @@ impl Drop for EngineLease {
     fn drop(&mut self) {
         self.post.open.fetch_sub(1, Relaxed);
         let streak = &self.contact().failure_streak;
-        if !self.has_failed && streak.load(Relaxed) != 0 {
-            streak.store(0, Relaxed);
+        // A failed request may keep its place in the pool for a retry.
+        if !self.has_failed {
+            if streak.load(Relaxed) != 0 {
+                streak.store(0, Relaxed);
+            }
+            self.post.line.release();
         }
     }
 }

@@ -9,6 +9,8 @@ const MAX_SLOW_CHECKS: u32 = 3;
 const MAX_RETRY_MS: u64 = 30_000;
 /// Tenants can cause failures at will, and must not be able to cause a flood of proofs.
 const DOUBT_EVERY_MS: u64 = 5_000;
+/// An engine that was last ejected longer ago starts with a clean record.
+const FORGIVE_MS: u64 = 60_000;
 
 /// What a proof established.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +30,8 @@ pub struct Standing {
     prove_at_ms: u64,
     proved_at_ms: u64,
     retry_ms: u64,
+    /// When it was last ejected, and for how long.
+    ejection_ms: Option<(u64, u64)>,
 }
 
 impl Standing {
@@ -41,6 +45,7 @@ impl Standing {
             prove_at_ms: 0,
             proved_at_ms: 0,
             retry_ms: first_retry_ms,
+            ejection_ms: None,
         }
     }
 
@@ -101,6 +106,14 @@ impl Standing {
         if self.verdict.is_ok() {
             self.prove_at_ms = self.prove_at_ms.min(self.proved_at_ms + DOUBT_EVERY_MS);
         }
+    }
+
+    /// It is failing whoever it serves. It stays out for a while, longer each time, and then until it passes a proof.
+    pub fn eject(&mut self, now_ms: u64) {
+        let recent = self.ejection_ms.filter(|&(at_ms, for_ms)| now_ms < at_ms + for_ms + FORGIVE_MS);
+        let for_ms = recent.map_or(self.first_retry_ms, |(_, for_ms)| for_ms * 2).min(MAX_RETRY_MS);
+        (self.verdict, self.prove_at_ms, self.ejection_ms) =
+            (Err(Problem::Failing), now_ms + for_ms, Some((now_ms, for_ms)));
     }
 
     /// The pool has other models now, which may cure a failed proof or call for one of chat.
@@ -195,6 +208,20 @@ mod tests {
         standing.doubt();
         assert_eq!(standing.verdict(), &Ok(PROVEN));
         assert_eq!((standing.proof_due(4_999), standing.proof_due(5_000)), (None, Some(HERE)));
+    }
+
+    #[test]
+    fn an_engine_that_fails_again_and_again_stays_out_longer_until_it_is_forgiven() {
+        let (mut standing, mut now_ms) = (serving(), 0);
+        for (served_ms, out_ms) in [(10, 1_000), (10, 2_000), (59_000, 4_000), (60_000, 1_000)] {
+            standing.eject(now_ms + served_ms);
+            standing.checked(Ok(HERE));
+            now_ms += served_ms + out_ms;
+            assert_eq!(standing.verdict(), &Err(Problem::Failing));
+            assert_eq!((standing.proof_due(now_ms - 1), standing.proof_due(now_ms)), (None, Some(HERE)));
+            standing.proved(Ok(PROVEN), now_ms);
+            assert_eq!(standing.verdict(), &Ok(PROVEN));
+        }
     }
 
     #[test]

@@ -168,7 +168,7 @@ impl Holding {
         let record = ending.outcome.map(|outcome| open.record(run, outcome, ending.duration_ms));
         let (tokens, cost) = record.as_ref().map_or((0, Money::ZERO), |r| (r.window_tokens, r.charge()));
         let hold = open.hold();
-        let used = Share { tokens, money: cost, ..hold };
+        let used = Share { requests: record.is_some().into(), tokens, money: cost, ..hold };
         let (unused, overdraft) = (hold.minus(used), used.minus(hold));
         self.spent += cost;
 

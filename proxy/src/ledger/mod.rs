@@ -23,6 +23,7 @@ use std::{collections::VecDeque, mem, sync::Arc};
 use saltgate_core::{
     catalog::{Account, Item},
     ids::{RequestId, RunId},
+    load::{PoolLoad, PoolState},
     sync::{Down, EngineReport, Envelope, LEASE_MS, SILENCE_MS, Session, Up},
     time::UnixMs,
 };
@@ -68,6 +69,8 @@ pub enum Action {
     Count(CountJob),
     /// Apply and save, then answer with [`Ledger::applied`].
     Apply(CatalogUpdate),
+    /// Answer with [`Ledger::report_loads`].
+    Follow(Vec<PoolState>),
 }
 
 pub struct CatalogUpdate {
@@ -226,8 +229,12 @@ impl<S: Spool> Ledger<S> {
             Ok(None) => return,
             Err(_) => return self.hang_up(),
         };
-        uplink.heard();
+        // States come unasked, and so do not show that control hears this proxy.
+        if !matches!(message, Down::Pools(_)) {
+            uplink.heard();
+        }
         match message {
+            Down::Pools(states) => self.actions.push(Action::Follow(states)),
             Down::Lease { sent_ms, now, granting } => {
                 let clock = &self.books.desk.clock;
                 clock.observe(sent_ms, now_ms, now);
@@ -298,6 +305,14 @@ impl<S: Spool> Ledger<S> {
 
     pub fn report_engines(&mut self, engines: Vec<EngineReport>) {
         self.send(Up::Engines(engines));
+    }
+
+    pub fn report_loads(&mut self, loads: Vec<PoolLoad>) {
+        self.send(Up::Loads(loads));
+    }
+
+    pub fn has_actions(&self) -> bool {
+        !self.actions.is_empty()
     }
 
     /// Starts to give everything back. Call it once no request is left.

@@ -86,6 +86,7 @@ pub struct Ticket {
     flight: Arc<Flight>,
     prompt: Option<Arc<dyn Prompt>>,
     outcome: Option<Outcome>,
+    started_ms: u64,
     ttft_ms: Option<u32>,
     duration_ms: u32,
 }
@@ -94,6 +95,7 @@ impl Ticket {
     pub(super) fn new(desk: &Desk, flight: Arc<Flight>, prompt: Option<Arc<dyn Prompt>>) -> Self {
         Self {
             lane: desk.lane(&flight.applicant).clone(),
+            started_ms: flight.admitted_ms,
             flight,
             prompt,
             outcome: None,
@@ -116,6 +118,11 @@ impl Ticket {
 
     pub fn is_degraded(&self) -> bool {
         self.flight.source == Source::Degraded
+    }
+
+    /// For a request that went upstream later than it was admitted.
+    pub fn start(&mut self, now_ms: u64) {
+        self.started_ms = now_ms;
     }
 
     /// Reads the clock on the first call only.
@@ -141,7 +148,7 @@ impl Ticket {
     }
 
     fn age_ms(&self, now_ms: u64) -> u32 {
-        u32::try_from(now_ms.saturating_sub(self.flight.admitted_ms)).unwrap_or(u32::MAX)
+        u32::try_from(now_ms.saturating_sub(self.started_ms)).unwrap_or(u32::MAX)
     }
 }
 

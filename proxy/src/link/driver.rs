@@ -64,6 +64,9 @@ impl Driver {
             let now_ms = self.shared.now_ms();
             let (actions, next_ms) = self.ledger.step(now_ms);
             actions.into_iter().for_each(|action| self.carry_out(action));
+            if self.ledger.has_actions() {
+                continue;
+            }
             self.publish_status(now_ms);
             if self.ledger.is_stopped() || self.stop_at_ms.is_some_and(|at_ms| now_ms >= at_ms) {
                 break;
@@ -113,6 +116,11 @@ impl Driver {
             Action::Send(envelope) => {
                 if let Some(connection) = &self.connection {
                     drop(connection.outgoing.send(envelope));
+                }
+            }
+            Action::Follow(states) => {
+                if let Some(follower) = self.shared.follower.get() {
+                    self.ledger.report_loads(follower(states));
                 }
             }
             Action::Disconnect => self.connection = None,

@@ -66,7 +66,15 @@ pub fn start(settings: &Settings, seat: Seat) -> anyhow::Result<(Gate, Link)> {
     let spool = FileSpool::open(&seat.dir.join("spool"), spool_limit_bytes)
         .with_context(|| format!("cannot use the state directory {}", seat.dir.display()))?;
     let (proxy, run, master_fingerprint) = (seat.proxy, RunId(Uuid::now_v7()), master.fingerprint());
-    let hello = Hello { version: VERSION, credential: String::new(), master_fingerprint, proxy, run, name };
+    let hello = Hello {
+        version: VERSION,
+        credential: String::new(),
+        master_fingerprint,
+        proxy,
+        run,
+        name,
+        follows_pools: true,
+    };
 
     let (mut keeper, saved) = (Keeper::new(master), SavedCatalog::new(&seat.dir));
     let items = saved.read();

@@ -44,6 +44,7 @@ impl Collector for Families {
         self.durations(out)?;
         self.relays(out)?;
         self.link(out)?;
+        self.pools(out)?;
         self.engines(out)
     }
 }
@@ -174,6 +175,21 @@ impl Families {
         out.one(Gauge, "spool_full", "1 while a full spool refuses requests.", status.spool_full.into())
     }
 
+    fn pools(&self, out: &mut Page) -> fmt::Result {
+        let table = self.services.engines.table();
+        let lines: Vec<_> =
+            table.lines().map(|(pool, line)| (pool.as_str(), line.is_saturated(), line.totals())).collect();
+        let saturated = lines.iter().map(|&(pool, is_saturated, _)| ([pool], is_saturated.into()));
+        out.each((Gauge, "pool_saturated", "1 while requests wait their turn."), ["pool"], saturated)?;
+        let queued = lines.iter().map(|(pool, _, totals)| ([*pool], totals.waiting));
+        out.each((Gauge, "queued_requests", "Requests that wait their turn."), ["pool"], queued)?;
+        let exits = lines.iter().flat_map(|&(pool, _, totals)| {
+            [("sent", totals.sent), ("shed", totals.shed), ("left", totals.left)]
+                .map(|(exit, count)| ([pool, exit], count))
+        });
+        out.each((Counter, "queue_exits", "Requests that came to a saturated pool."), ["pool", "exit"], exits)
+    }
+
     fn engines(&self, out: &mut Page) -> fmt::Result {
         let table = self.services.engines.table();
         let mut each = |kind, name, help, value: fn(&Member) -> u64| {
@@ -185,6 +201,10 @@ impl Families {
         })?;
         each(Gauge, "engine_draining", "1 while the engine gets no new request.", |m| m.draining.into())?;
         each(Gauge, "engine_open_requests", "This proxy's requests there.", |m| m.replica.open_requests())?;
+        each(Gauge, "engine_foreign_requests", "Others' requests there.", |m| m.replica.foreign_requests())?;
+        each(Counter, "engine_ejections", "Ejections for failing requests.", |m| {
+            m.replica.total(|post| &post.ejections)
+        })?;
         each(Counter, "engine_requests", "Requests sent there.", |m| m.replica.total(|post| &post.requests))?;
         each(Counter, "engine_spills", "Requests sent there for load.", |m| {
             m.replica.total(|post| &post.spills)

@@ -31,7 +31,7 @@ pub fn check(input: &[u8]) {
     let Some((&[choice, ref steps @ ..], stream)) = input.split_first_chunk::<3>() else { return };
     let bit = |index: u8| choice >> index & 1 == 1;
     let (prompts, n) = (1 + u32::from(bit(0)), 1 + u32::from(bit(1)));
-    let shape = Shape { prompts, n, final_usage: bit(2), running_usage: bit(2) && bit(3) };
+    let shape = Shape { prompts, n, final_usage: bit(2), running_usage: bit(2) && bit(3), padding: false };
     let expected = Reference::default().relay(shape, stream);
     assert_eq!(relay(shape, Body::UntilClose, true, [stream].into_iter()), expected);
     assert_eq!(relay(shape, Body::UntilClose, bit(4), split(stream, steps)), expected);

@@ -143,6 +143,7 @@ impl Reader<'_> {
             }
             State::Stream { frames, output, .. } => {
                 frames.feed(bytes, false, output);
+                frames.release(output);
                 match frames.verdict() {
                     Some(Err(fault)) if output.is_empty() => Err(fault.clone()),
                     verdict => Ok(verdict.is_some() || !output.is_empty()),

@@ -11,7 +11,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Metering, Settings, fault::Fault, frames::Frames, pulse::Pulse};
+use super::{
+    Metering, Settings,
+    fault::Fault,
+    frames::Frames,
+    pulse::{Pulse, TICK},
+};
 
 /// How long the end of an engine's body may trail its `[DONE]` before the connection is given up.
 const TRAILING: Duration = Duration::from_millis(300);
@@ -36,6 +41,8 @@ pub struct Flow {
     settings: Arc<Settings>,
     /// What waits behind the send in progress.
     pub queue: Vec<u8>,
+    /// The last bytes of a padded stream, which wait for their tick.
+    tail: Vec<u8>,
     ending: Option<Result<(), Fault>>,
     client_gone: bool,
     /// At the last tick. Frames read no clock, so a deadline is met up to two ticks late and never early.
@@ -61,6 +68,7 @@ impl Flow {
             meter: Some(meter),
             settings,
             queue,
+            tail: Vec::new(),
             ending: None,
             client_gone: false,
             now,
@@ -108,7 +116,7 @@ impl Flow {
     pub fn client_left(&mut self) {
         self.contain(|flow| flow.end(Err(Fault::ClientLeft)));
         self.client_gone = true;
-        self.queue = Vec::new();
+        (self.queue, self.tail) = Default::default();
     }
 
     pub fn tick(&mut self, pulse: Pulse) {
@@ -136,6 +144,12 @@ impl Flow {
             self.client_left();
         } else if passed(self.heard_at, self.settings.silence_timeout_ms) {
             self.end(Err(Fault::TimedOut));
+        } else if self.frames.is_padded() {
+            self.frames.shrink_to(RESTING_BYTES);
+            self.frames.release(&mut self.queue);
+            if self.queue.is_empty() {
+                self.frames.fill(&mut self.queue);
+            }
         } else if self.queue.is_empty() {
             self.queue.shrink_to(RESTING_BYTES);
             self.frames.shrink_to(RESTING_BYTES);
@@ -150,6 +164,11 @@ impl Flow {
     pub fn swap_queue(&mut self, empty: &mut Vec<u8>) {
         std::mem::swap(&mut self.queue, empty);
         self.behind_since = None;
+    }
+
+    /// What the client of a padded stream is owed once the driver has finished, and when.
+    pub fn take_tail(&mut self) -> Option<(Vec<u8>, Instant)> {
+        (!self.tail.is_empty()).then(|| (std::mem::take(&mut self.tail), self.ended_at + TICK))
     }
 
     pub fn upstream(&self) -> Upstream {
@@ -206,10 +225,12 @@ impl Flow {
         let Some(meter) = self.meter.take() else { return };
         meter.finish(super::outcome(ending.as_ref().err()));
         let framing = self.frames.framing();
+        let out = if self.frames.is_padded() { &mut self.tail } else { &mut self.queue };
+        self.frames.release(out);
         match &ending {
-            Ok(()) => self.queue.extend_from_slice(framing.done()),
+            Ok(()) => out.extend_from_slice(framing.done()),
             Err(Fault::ClientLeft) => {}
-            Err(fault) => framing.event([&fault.body(None), b""], &mut self.queue),
+            Err(fault) => framing.event([&fault.body(None), b""], out),
         }
         (self.ending, self.ended_at) = (Some(ending), self.now);
     }

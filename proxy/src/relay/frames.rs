@@ -5,6 +5,7 @@
 
 mod events;
 mod output;
+mod padding;
 mod scan;
 mod tally;
 #[cfg(test)]
@@ -14,11 +15,12 @@ use std::ops::Range;
 
 use saltgate_core::usage::Progress;
 
-pub use self::output::Framing;
 use self::{
     events::{Data, Splitter},
+    padding::Batch,
     tally::Tally,
 };
+pub use self::{output::Framing, padding::pad};
 use super::{
     fault::{Complaint, Fault},
     wire::Body,
@@ -32,15 +34,17 @@ pub struct Shape {
     pub n: u32,
     pub final_usage: bool,
     pub running_usage: bool,
+    pub padding: bool,
 }
 
 impl Shape {
-    pub fn of(request: &Request) -> Self {
+    pub fn of(request: &Request, padding: bool) -> Self {
         Self {
             prompts: request.prompts(),
             n: request.n(),
             final_usage: request.include_usage(),
             running_usage: request.continuous_usage(),
+            padding,
         }
     }
 }
@@ -60,6 +64,8 @@ pub struct Frames {
     splitter: Splitter,
     judge: Judge,
     framing: Framing,
+    /// Holds a padded stream's events until they are released.
+    batch: Option<Box<Batch>>,
     /// Whether the engine sent nothing but one well-framed body.
     tidy: bool,
 }
@@ -75,7 +81,8 @@ struct Judge {
 impl Frames {
     pub fn new(body: Body, shape: Shape, framing: Framing, event_limit_bytes: usize) -> Self {
         let judge = Judge { shape, tally: Tally::new(shape.prompts, shape.n), events: 0, verdict: None };
-        Self { body, splitter: Splitter::new(event_limit_bytes), judge, framing, tidy: true }
+        let batch = shape.padding.then(Box::default);
+        Self { body, splitter: Splitter::new(event_limit_bytes), judge, framing, batch, tidy: true }
     }
 
     /// Takes the next bytes of the engine's body. The client is owed the first so many bytes of `buffer`
@@ -111,6 +118,10 @@ impl Frames {
                     Data::Gathered => (self.splitter.gathered(), 0..self.splitter.gathered().len()),
                 };
                 let Some(kept) = self.judge.event(source, span)? else { continue };
+                if let Some(batch) = &mut self.batch {
+                    batch.push(kept.map(|part| &source[part]), self.framing, queue);
+                    continue;
+                }
                 if matches!(data, Data::Gathered) || !in_place || !queue.is_empty() {
                     self.framing.event(kept.map(|part| &source[part]), queue);
                     continue;
@@ -124,6 +135,22 @@ impl Frames {
         }
         self.tidy &= at == buffer.len();
         Ok(())
+    }
+
+    /// Queues the events that a padded stream has held back.
+    pub fn release(&mut self, queue: &mut Vec<u8>) {
+        if let Some(batch) = &mut self.batch {
+            batch.release(self.framing, queue);
+        }
+    }
+
+    /// Queues what looks like one padded event from outside, and is none.
+    pub fn fill(&self, queue: &mut Vec<u8>) {
+        padding::fill(self.framing, queue);
+    }
+
+    pub fn is_padded(&self) -> bool {
+        self.batch.is_some()
     }
 
     /// The engine's connection has ended.

@@ -119,7 +119,9 @@ static STREAM_OPTIONS: Table = Table::of(&[&[
     handle("continuous_usage_stats", Bool)
         .slot(Slot::ContinuousUsage)
         .note("With `include_usage`, it puts running usage in every chunk."),
-    ignore("include_obfuscation", Bool),
+    handle("include_obfuscation", Bool)
+        .slot(Slot::IncludeObfuscation)
+        .note("It pads the stream. `false` does not undo a tenant's `padding`."),
 ]]);
 
 static RESPONSE_FORMAT: Table = Table::of(&[&[

@@ -3,6 +3,7 @@
 use std::{borrow::Cow, collections::HashSet, fmt::Write, ops::Range};
 
 use saltgate_tokens::Outline;
+use smallvec::SmallVec;
 
 use super::{
     policy::RESERVED,
@@ -16,12 +17,17 @@ const MAX_QUOTED_BYTES: usize = 64;
 const MAX_UNLISTED: usize = 1024;
 /// How alike two names must be, by Jaro-Winkler similarity, for one to be offered as a hint.
 const HINT_SIMILARITY: f64 = 0.7;
+/// A conversation differs from others within so many messages.
+const FIRST_MESSAGES: usize = 8;
 
-/// What the walk learns that depends on the model, and so is judged later.
+/// What the walk learns that depends on the model or its pool, and so is judged later.
 #[derive(Default)]
 pub struct Findings {
     pub outline: Outline,
     pub prompts: Vec<Prompt>,
+    /// Where `messages` or `prompt` lies in the rebuilt body, and where each of the first messages ends.
+    pub prompt_span: Range<usize>,
+    pub message_ends: SmallVec<[u32; FIRST_MESSAGES]>,
     pub images: u64,
     /// The path of the first image.
     pub first_image: Option<String>,
@@ -106,7 +112,13 @@ impl<'a> Rebuilder<'a> {
         self.out.push('}');
         match table.printed {
             Printed::Nothing => {}
-            Printed::Item => self.findings.outline.items += 1,
+            Printed::Item => {
+                self.findings.outline.items += 1;
+                let (is_message, ends) = (self.path.len() == 2, &mut self.findings.message_ends);
+                if is_message && ends.len() < FIRST_MESSAGES {
+                    ends.push(self.out.len() as u32);
+                }
+            }
             Printed::Tool => self.findings.outline.tools += 1,
         }
         let verdict = table.rule.map_or(Ok(()), |rule| rule(&mut self.slots));
@@ -144,6 +156,10 @@ impl<'a> Rebuilder<'a> {
         let value_at = self.out.len();
         self.note = field.note;
         self.value(field.shape)?;
+        if self.path.len() == 1 && matches!(field.name, "messages" | "prompt") {
+            // Without the closing bracket or quote, it is a prefix of the next turn's.
+            self.findings.prompt_span = value_at..self.out.len() - 1;
+        }
         // An empty list that passes says no more than its absence, and some engines refuse one.
         let empty = &self.out[value_at..] == "[]";
         if field.action != Action::Pass || empty {

@@ -93,6 +93,7 @@ pub enum Slot {
     Stream,
     IncludeUsage,
     ContinuousUsage,
+    IncludeObfuscation,
     N,
     BestOf,
     MaxTokens,

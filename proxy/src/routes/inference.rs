@@ -1,4 +1,4 @@
-//! `POST /v1/chat/completions` and `/v1/completions`: admit, route, relay.
+//! `POST /v1/chat/completions` and `/v1/completions`: admit, wait if the pool is saturated, route, relay.
 
 use std::{panic::AssertUnwindSafe, time::Instant};
 
@@ -6,11 +6,11 @@ use futures_util::FutureExt;
 use pingora_core::protocols::http::ServerSession;
 use saltgate_core::{catalog::Endpoint, ids::RequestId, usage::Outcome};
 
-use super::{Handler, body, client_tag, headers::headers, uploads::Upload};
+use super::{Handler, body, client_tag, headers::headers, reply::Reply, uploads::Upload};
 use crate::{
     admission::{Admitted, Caller},
     refusal::Refusal,
-    relay::{Job, Reuse},
+    relay::{Client, Job, Reuse},
     request::{Request, Stamp},
 };
 
@@ -39,16 +39,36 @@ impl Handler {
         let limits = self.services.gate.rate_limits(&caller);
         let mut headers = headers(request_id, Some(limits), lowered.then_some(max_tokens));
         self.services.cors.add_headers(session.req_header(), &mut headers);
+        let (mut client, pool) = (Client::new(session, headers).await, served.pool_for(caller.tenant()));
+        let meter = match self.services.engines.saturated(pool) {
+            None => Box::new(meter),
+            // Boxed, or every open stream would carry room for a wait.
+            Some(line) => {
+                match Box::pin(self.await_turn(line, (&caller, request.body_len()), meter, &mut client)).await
+                {
+                    Ok(meter) => meter,
+                    Err(refusal) => {
+                        let refusal = refusal?;
+                        drop((request, upload));
+                        self.note_refusal(&refusal, request_id, tag);
+                        if self.relay.is_leaving() {
+                            client.close_afterwards();
+                        }
+                        return Box::pin(Reply::refusal(&refusal, Vec::new()).answer_late(client)).await;
+                    }
+                }
+            }
+        };
+        let engines = self.services.engines.route(pool, caller.sender(), &request);
         let job = Job {
-            meter: Box::new(meter),
+            meter,
+            padding: caller.settings().padding || request.padding(),
             request,
             stamp: Stamp { model: &model.name, max_tokens, salt: caller.salt(), priority: caller.priority() },
-            headers,
             body_guard: (!upload.is_free()).then(|| Box::new(upload) as _),
         };
-        let engines = self.services.engines.route(&model.pool, endpoint, caller.affinity());
         let (reuse, status, outcome) =
-            match AssertUnwindSafe(self.relay.serve(session, job, engines)).catch_unwind().await {
+            match AssertUnwindSafe(self.relay.serve(client, job, engines)).catch_unwind().await {
                 Ok(served) => {
                     if served.panicked {
                         self.counters.panicked();
@@ -101,8 +121,7 @@ impl Handler {
             parsed.map_err(|_| Refusal::Internal).inspect_err(|_| self.counters.panicked())??
         };
         let engines = &*services.engines;
-        let admitted =
-            services.gate.admit(caller, request, |model| engines.can_serve(&model.pool, endpoint)).await?;
+        let admitted = services.gate.admit(caller, request, |pool| engines.can_serve(pool, endpoint)).await?;
         if admitted.counted {
             self.counters.counted_prompt();
         }

@@ -7,6 +7,7 @@ mod inference;
 mod models;
 mod reply;
 mod services;
+mod turn;
 mod uploads;
 
 use std::sync::Arc;
@@ -145,9 +146,13 @@ impl Handler {
     ) -> Reply {
         let gate = &self.services.gate;
         let request_id = request_id.unwrap_or_else(|| RequestId::at(gate.now()));
+        self.note_refusal(refusal, request_id, tag);
+        Reply::refusal(refusal, headers(request_id, caller.map(|caller| gate.rate_limits(caller)), None))
+    }
+
+    fn note_refusal(&self, refusal: &Refusal, request_id: RequestId, tag: Option<String>) {
         self.counters.refused(refusal);
         tracing::debug!(%request_id, client_request_id = tag, code = refusal.code(), "refused");
-        Reply::refusal(refusal, headers(request_id, caller.map(|caller| gate.rate_limits(caller)), None))
     }
 
     fn answer(&self, mut session: ServerSession, mut reply: Reply) -> Answering {

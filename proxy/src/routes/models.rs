@@ -20,7 +20,7 @@ pub fn retrieve(gate: &Gate, caller: &Caller, id: &str) -> Result<Value, Refusal
     gate.model(caller, &name).map(|served| card(&served)).ok_or(Refusal::UnknownModel)
 }
 
-fn card(Served { model, tokenizer }: &Served) -> Value {
+fn card(Served { model, tokenizer, .. }: &Served) -> Value {
     let mut card = json!({
         "id": model.name,
         "object": "model",

@@ -49,6 +49,12 @@ impl Reply {
         self.send(client, with_body).await
     }
 
+    /// To a client that already has the headers of an admitted request.
+    pub async fn answer_late(mut self, mut client: Client) -> Option<Reuse> {
+        self.headers.drain(..).for_each(|(name, value)| client.add_header(name, value));
+        self.send(client, true).await
+    }
+
     /// On a connection whose request could not be read.
     pub async fn answer_and_close(mut self, socket: Box<Socket>) {
         let client = Client::closing(socket, std::mem::take(&mut self.headers));

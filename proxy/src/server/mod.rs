@@ -42,6 +42,7 @@ use self::{
 use crate::{
     Config,
     engines::{Engines, Monitor, Spill},
+    fairness::Bounds,
     link::{self, Seat},
     metrics,
     occupancy::Capacity,
@@ -90,7 +91,10 @@ fn serve(
     let served = runtime.block_on(async {
         let mut signals = Signals::catch()?;
         let spill = Spill { percent: config.spill_percent, floor: config.spill_floor };
-        let engines = Arc::new(Engines::new(gate.topology(), spill));
+        let bounds = Bounds { places: config.queue_limit, wait_ms: config.queue_wait_ms };
+        let engines = Arc::new(Engines::new(gate.topology(), spill, bounds));
+        let follower = engines.clone();
+        gate.follow_pools(move |states| follower.follow(states));
         let services = Arc::new(Services::new(config, engines.clone(), gate.clone()));
         let monitor = tokio::spawn(Monitor::new(config, engines, gate.clone(), engine_trust.clone()).run());
         if let Some(predecessor) = predecessor {

@@ -20,7 +20,7 @@ use saltgate_core::{
 };
 use saltgate_net::{Channel, tls::Trust};
 use saltgate_proxy::{
-    relay::{DriverChoice, Failure, Job, Lease, Metering, Origin, Relay, Settings},
+    relay::{Client, DriverChoice, Failure, Job, Lease, Metering, Origin, Relay, Settings},
     request::{Request, Stamp},
     socket::Socket,
 };
@@ -125,9 +125,11 @@ impl Rig {
             let stamp = Stamp { model: "m", max_tokens: 1, salt: &Salt::random(), priority: 0 };
             let mut engine = Some(Engine(address, Origin::of("http://engine").unwrap()));
             relay
-                .serve(session, Job { meter, request, stamp, headers: Vec::new(), body_guard: None }, || {
-                    engine.take()
-                })
+                .serve(
+                    Client::new(session, Vec::new()).await,
+                    Job { meter, request, stamp, padding: false, body_guard: None },
+                    || engine.take(),
+                )
                 .await;
         });
 

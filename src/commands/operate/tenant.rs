@@ -1,13 +1,16 @@
 //! `saltgate tenant`.
 
 use anyhow::ensure;
-use saltgate_admin::{Client, CloseTenant, LimitsChange, NewTenant, TenantChange, TenantStatus};
+use jiff::Timestamp;
+use saltgate_admin::{
+    Client, CloseTenant, LimitsChange, MAX_PAGE_ROWS, NewTenant, PressureQuery, TenantChange, TenantStatus,
+};
 use saltgate_core::money::Money;
 
 use super::{
     invoice,
-    output::{Column, CsvFlag, Output, number, text, warn_unconfirmed},
-    values::{Setting, change, or_tier},
+    output::{Column, CsvFlag, Output, follow, number, text, warn_unconfirmed},
+    values::{Setting, change, instant, or_tier},
 };
 
 const COLUMNS: &[Column] = &[
@@ -23,6 +26,17 @@ const COLUMNS: &[Column] = &[
     number("limits/streams"),
 ];
 
+const PRESSURE: &[Column] = &[
+    text("tenant"),
+    number("requests"),
+    number("shed"),
+    number("shed_rate"),
+    number("left_queue"),
+    number("aborted"),
+    number("abort_rate"),
+    number("aborted_engine_ms"),
+];
+
 #[derive(clap::Subcommand)]
 pub enum Action {
     /// Create a tenant, with no money and no key
@@ -31,6 +45,9 @@ pub enum Action {
         /// Gives the limits that the tenant does not set itself [default: shared]
         #[arg(long)]
         tier: Option<String>,
+        /// Pad every reply against traffic analysis
+        #[arg(long)]
+        padding: bool,
         #[command(flatten)]
         limits: Limits,
     },
@@ -38,15 +55,31 @@ pub enum Action {
     List(CsvFlag),
     /// Show one tenant
     Show { id: String },
-    /// Change a tenant's tier or limits. A limit of `tier` returns to the tier's
+    /// Change a tenant's tier, padding or limits. A limit of `tier` returns to the tier's
     #[command(alias = "update")]
     Set {
         id: String,
         /// Gives the limits that the tenant does not set itself
         #[arg(long)]
         tier: Option<String>,
+        /// Pad every reply against traffic analysis
+        #[arg(long, value_name = "true|false", num_args = 0..=1, default_missing_value = "true")]
+        padding: Option<bool>,
         #[command(flatten)]
         limits: Limits,
+    },
+    /// List each tenant's shed and aborted requests
+    Pressure {
+        /// One tenant [default: all that sent any]
+        id: Option<String>,
+        /// The period's first instant [default: an hour before its end]
+        #[arg(long, value_name = "TIME", value_parser = instant)]
+        from: Option<Timestamp>,
+        /// The instant after its last [default: now]
+        #[arg(long, value_name = "TIME", value_parser = instant)]
+        to: Option<Timestamp>,
+        #[command(flatten)]
+        csv: CsvFlag,
     },
     /// Refuse the tenant's new requests
     Suspend { id: String },
@@ -102,16 +135,18 @@ pub fn run(action: Action, client: &Client, output: Output) -> anyhow::Result<()
     let set = |id: &str, change| output.changed(&client.change_tenant(id, &change)?);
     let status = |status| TenantChange { status: Some(status), ..TenantChange::default() };
     match action {
-        Action::Create { id, tier, limits } => output.changed(&client.create_tenant(&NewTenant {
-            id,
-            tier,
-            padding: false,
-            limits: limits.into(),
-        })?),
+        Action::Create { id, tier, padding, limits } => {
+            output.changed(&client.create_tenant(&NewTenant { id, tier, padding, limits: limits.into() })?)
+        }
         Action::List(csv) => output.or_csv(&csv)?.list(COLUMNS, client.tenants()?),
         Action::Show { id } => output.one(&client.tenant(&id)?),
-        Action::Set { id, tier, limits } => {
-            set(&id, TenantChange { tier, limits: limits.into(), ..TenantChange::default() })
+        Action::Set { id, tier, padding, limits } => {
+            set(&id, TenantChange { tier, padding, limits: limits.into(), ..TenantChange::default() })
+        }
+        Action::Pressure { id, from, to, csv } => {
+            let query = PressureQuery { tenant: id, from, to, limit: Some(MAX_PAGE_ROWS), after: None };
+            let pages = follow(|after| client.pressure(&PressureQuery { after, ..query.clone() }));
+            output.or_csv(&csv)?.pages(PRESSURE, pages)
         }
         Action::Suspend { id } => set(&id, status(TenantStatus::Suspended)),
         Action::Resume { id } => set(&id, status(TenantStatus::Active)),

@@ -10,6 +10,7 @@ use super::{
 const COLUMNS: &[Column] = &[
     text("id"),
     number("priority"),
+    number("weight"),
     number("limits/rpm"),
     number("limits/tpm"),
     number("limits/streams"),
@@ -35,18 +36,21 @@ pub struct Settings {
     /// Sent to the engine with each request. Lower goes first
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     priority: Option<i32>,
+    /// Each tenant's claim on a saturated pool, against other tenants' weights
+    #[arg(long, value_name = "N")]
+    weight: Option<u32>,
     #[command(flatten)]
     limits: Limits,
 }
 
 pub fn run(action: Action, client: &Client, output: Output) -> anyhow::Result<()> {
     match action {
-        Action::Create(Settings { id, priority, limits }) => {
-            output.changed(&client.create_tier(&NewTier { id, priority, limits: limits.into() })?)
+        Action::Create(Settings { id, priority, weight, limits }) => {
+            output.changed(&client.create_tier(&NewTier { id, priority, weight, limits: limits.into() })?)
         }
         Action::List => output.list(COLUMNS, client.tiers()?),
-        Action::Set(Settings { id, priority, limits }) => {
-            output.changed(&client.change_tier(&id, &TierChange { priority, limits: limits.into() })?)
+        Action::Set(Settings { id, priority, weight, limits }) => {
+            output.changed(&client.change_tier(&id, &TierChange { priority, weight, limits: limits.into() })?)
         }
     }
 }

@@ -108,7 +108,7 @@ impl Order {
         let taken: Vec<_> = self.admin.models()?.into_iter().map(|model| model.pool).collect();
         let pool = pool_name(&offer.name, &taken);
         if found(self.admin.pool(&pool))?.is_none() {
-            self.admin.create_pool(&NewPool { id: pool.clone(), engines: Vec::new() })?;
+            self.admin.create_pool(&NewPool { id: pool.clone(), ..NewPool::default() })?;
         }
         let new = NewModel {
             name: offer.name.clone(),

@@ -118,8 +118,8 @@ fn what_a_replaced_proxy_leaves_unsettled_is_settled_by_its_successor() {
 fn migrate_runs_under_load_and_an_older_control_refuses_a_newer_schema() {
     let stack = Stack::start();
     let migrate = || run(saltgate(&["migrate", "--database-url", &stack.database_url()]));
-    let later =
-        ("V4__later", "ALTER TABLE journal ADD later integer; ALTER TABLE balances ADD later integer");
+    let name = format!("V{}__later", saltgate_control::db::MIGRATIONS.len() + 1);
+    let later = (&*name, "ALTER TABLE journal ADD later integer; ALTER TABLE balances ADD later integer");
     let scripts = [&saltgate_control::db::MIGRATIONS[..], &[later]].concat();
     let replies = throughout(
         || ask(&stack),

@@ -11,7 +11,10 @@ use crate::harness::*;
 const PROXY: Part = Part::Proxy(0);
 
 fn pool_of(sims: impl IntoIterator<Item = saltgate_sim::Config>) -> Builder {
-    sims.into_iter().fold(Stack::builder().proxy_setting("health_interval_ms", 100), Builder::sim)
+    sims.into_iter().fold(
+        Stack::builder().proxy_setting("health_interval_ms", 100).proxy_setting("ease_in_ms", 0),
+        Builder::sim,
+    )
 }
 
 /// Waits until every proxy has told control something of the engine at `url` that `holds`.

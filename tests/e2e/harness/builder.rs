@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::path::PathBuf;
 
-use saltgate_admin::{NewModel, NewPool, NewPrices};
+use saltgate_admin::{NewModel, NewPool, NewPrices, PoolChange};
 use saltgate_tokens::SIMULATED;
 use serde_json::json;
 
@@ -25,6 +25,7 @@ pub struct Builder {
     engines: Vec<String>,
     tokenizer: Option<String>,
     proven: bool,
+    max_waiting: Option<u32>,
 }
 
 impl Builder {
@@ -42,6 +43,7 @@ impl Builder {
             engines: Vec::new(),
             tokenizer: None,
             proven: true,
+            max_waiting: Some(1_000_000),
         };
         builder.workers(1).price("1,2,0.5")
     }
@@ -129,6 +131,11 @@ impl Builder {
         Self { proven: false, ..self }
     }
 
+    /// Leaves the pool its default watermarks. Otherwise the requests that a test holds do not saturate it.
+    pub fn watched(self) -> Self {
+        Self { max_waiting: None, ..self }
+    }
+
     /// Each proxy reaches `Part::Control(0)` through a `Tap` of its own.
     pub fn tapped(self) -> Self {
         Self { tapped: true, ..self }
@@ -154,7 +161,12 @@ impl Builder {
         ));
         stack.restart(Part::Control(0));
         stack.leader();
-        stack.admin().create_pool(&NewPool { id: stack.pool.clone(), engines }).unwrap();
+        stack
+            .admin()
+            .create_pool(&NewPool { id: stack.pool.clone(), engines, ..NewPool::default() })
+            .unwrap();
+        let watermarks = PoolChange { max_waiting: self.max_waiting, ..PoolChange::default() };
+        stack.admin().change_pool(&stack.pool, &watermarks).unwrap();
         let model = NewModel {
             name,
             pool: stack.pool.clone(),

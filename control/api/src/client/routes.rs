@@ -119,6 +119,10 @@ impl Client {
         self.query(&["usage", "daily"], query)
     }
 
+    pub fn pressure(&self, query: &PressureQuery) -> Result<Page<Pressure>> {
+        self.query(&["usage", "pressure"], query)
+    }
+
     pub fn audit_log(&self, query: &AuditQuery) -> Result<Page<AuditEvent>> {
         self.query(&["audit-log"], query)
     }
@@ -133,6 +137,19 @@ impl Client {
 
     pub fn pool(&self, id: &str) -> Result<Pool> {
         self.bare(Method::GET, &["pools", id])
+    }
+
+    pub fn change_pool(&self, id: &str, change: &PoolChange) -> Result<Changed<Pool>> {
+        self.patch(&["pools", id], change)
+    }
+
+    /// Replaces the reservation that the tenant has in the pool, if any.
+    pub fn reserve(&self, pool: &str, tenant: &str, new: &NewReservation) -> Result<Changed<Pool>> {
+        self.put(&["pools", pool, "reservations", tenant], new)
+    }
+
+    pub fn release(&self, pool: &str, tenant: &str) -> Result<Changed<Pool>> {
+        self.bare(Method::DELETE, &["pools", pool, "reservations", tenant])
     }
 
     pub fn delete_pool(&self, id: &str) -> Result<Changed<Pool>> {

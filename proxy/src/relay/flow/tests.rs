@@ -52,7 +52,7 @@ impl Bench {
     /// With the default settings, and one frame sent.
     fn new() -> Self {
         let (books, now, settings) = (Arc::<Books>::default(), Instant::now(), Settings::default());
-        let shape = Shape { prompts: 1, n: 1, final_usage: false, running_usage: false };
+        let shape = Shape { prompts: 1, n: 1, final_usage: false, running_usage: false, padding: false };
         let frames = Frames::new(Body::UntilClose, shape, Framing::Bare, settings.event_limit_bytes);
         let flow = Flow::new(frames, Vec::new(), Box::new(books.clone()), settings.into(), now);
         let mut bench = Self { flow, books, now, tokens: 0 };

@@ -27,6 +27,13 @@ impl Framing {
         parts.iter().for_each(|part| queue.extend_from_slice(part));
     }
 
+    /// Queues a comment that is as long as an event with this data would be.
+    pub fn long_comment(self, data: &[u8], queue: &mut Vec<u8>) {
+        self.event([data, b""], queue);
+        let opening = queue.len() - self.suffix().len() - data.len() - OPENING.len();
+        queue[opening..][..OPENING.len()].copy_from_slice(b": pad ");
+    }
+
     pub fn comment(self) -> &'static [u8] {
         match self {
             Self::Chunked => b"e\r\n: keep-alive\n\n\r\n",

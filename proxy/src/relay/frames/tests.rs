@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::*;
 
 const LIMIT: usize = 4 << 20;
-const PLAIN: Shape = Shape { prompts: 1, n: 1, final_usage: false, running_usage: false };
+const PLAIN: Shape = Shape { prompts: 1, n: 1, final_usage: false, running_usage: false, padding: false };
 const FINAL: Shape = Shape { final_usage: true, ..PLAIN };
 const RUNNING: Shape = Shape { running_usage: true, ..FINAL };
 const DONE: &str = "data: [DONE]\n\n";

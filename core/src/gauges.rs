@@ -1,24 +1,43 @@
-//! The few figures that a sweep needs of vLLM's `/metrics`.
+//! The few figures that saltgate needs of vLLM's `/metrics`.
 
-use saltgate_sim::batch::Gauges;
+/// What vLLM's metrics say of an engine's load.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Gauges {
+    pub running: u64,
+    pub waiting: u64,
+    /// The share of the KV cache that running sequences hold.
+    pub kv_usage: f64,
+    pub preemptions: u64,
+}
 
 /// The labels and the value of each series of one metric. An engine with data parallelism has several.
 fn series<'a>(text: &'a str, name: &'a str) -> impl Iterator<Item = (&'a str, f64)> {
     text.lines().filter_map(move |line| {
-        let (labels, value) = line.strip_prefix(name)?.strip_prefix('{')?.rsplit_once('}')?;
-        Some((labels, value.split_whitespace().next()?.parse().ok()?))
+        let rest = line.strip_prefix(name)?;
+        let (labels, value) = match rest.strip_prefix('{') {
+            Some(labelled) => labelled.rsplit_once('}')?,
+            None => ("", rest.strip_prefix(' ')?),
+        };
+        let value: f64 = value.split_whitespace().next()?.parse().ok()?;
+        // The bound keeps sums over a pool from overflowing, and rules out NaN.
+        (0.0..=1e12).contains(&value).then_some((labels, value))
     })
+}
+
+/// Over all series of one metric. None if there is none.
+pub fn sum(text: &str, name: &str) -> Option<f64> {
+    series(text, name).map(|(_, value)| value).reduce(|sum, value| sum + value)
 }
 
 /// None if these are not vLLM's metrics.
 pub fn load(text: &str) -> Option<Gauges> {
-    let sum = |name| series(text, name).map(|(_, value)| value).reduce(|sum, value| sum + value);
+    let sum = |name| sum(text, name);
     let usages = ["vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc"].map(|name| series(text, name));
     Some(Gauges {
         running: sum("vllm:num_requests_running")? as u64,
         waiting: sum("vllm:num_requests_waiting")? as u64,
         kv_usage: usages.into_iter().flatten().map(|(_, usage)| usage).reduce(f64::max)?,
-        preemptions: sum("vllm:num_preemptions_total")? as u64,
+        preemptions: sum("vllm:num_preemptions_total").unwrap_or(0.0) as u64,
     })
 }
 
@@ -50,5 +69,16 @@ mod tests {
         assert_eq!(kv_tokens(&text), Some(23_296));
         assert_eq!(kv_tokens(&text.replace("kv_cache_size_tokens", "absent")), Some(23_296));
         assert_eq!((load("<html>"), kv_tokens("<html>")), (None, None));
+    }
+
+    #[test]
+    fn a_gauge_that_cannot_be_true_is_a_missing_one() {
+        let scrape = |usage: &str| {
+            load(&format!(
+                "vllm:num_requests_running 2\nvllm:num_requests_waiting 1\nvllm:kv_cache_usage_perc {usage}"
+            ))
+        };
+        assert_eq!(scrape("0.5"), Some(Gauges { running: 2, waiting: 1, kv_usage: 0.5, preemptions: 0 }));
+        assert_eq!(["NaN", "-1", "+Inf", ""].map(scrape), [None; 4]);
     }
 }

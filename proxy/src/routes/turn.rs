@@ -1,0 +1,66 @@
+//! An admitted request's wait for its turn at a saturated pool.
+
+use std::sync::Arc;
+
+use saltgate_core::{
+    ids::RequestId,
+    usage::{Outcome, Progress},
+};
+
+use super::Handler;
+use crate::{
+    admission::{Caller, Meter},
+    fairness::{Line, Turn},
+    refusal::Refusal,
+    relay::{Client, Metering},
+};
+
+/// Also counts what the request is served against its tenant's share.
+struct InTurn {
+    meter: Meter,
+    turn: Turn,
+}
+
+impl Metering for InTurn {
+    fn request_id(&self) -> RequestId {
+        self.meter.request_id()
+    }
+
+    fn observe(&mut self, progress: Progress) {
+        self.meter.observe(progress);
+        self.turn.observe(progress);
+    }
+
+    fn is_revoked(&self) -> bool {
+        self.meter.is_revoked()
+    }
+
+    fn finish(self: Box<Self>, outcome: Outcome) {
+        self.meter.finish(outcome);
+    }
+}
+
+impl Handler {
+    /// The error is None if the client has left. A request that does not get its turn costs nothing.
+    pub(super) async fn await_turn(
+        &self,
+        line: Arc<Line>,
+        (caller, body_bytes): (&Caller, usize),
+        mut meter: Meter,
+        client: &mut Client,
+    ) -> Result<Box<dyn Metering>, Option<Refusal>> {
+        meter.enqueue();
+        let mut turn = tokio::select! {
+            biased;
+            () = client.gone() => return Err(None),
+            () = self.relay.interruption() => return Err(Some(Refusal::ShuttingDown)),
+            turn = line.wait(caller.settings(), body_bytes) => turn.ok_or(Refusal::Saturated)?,
+        };
+        if meter.is_revoked() {
+            return Err(Some(Refusal::InvalidKey));
+        }
+        meter.dequeue();
+        turn.take();
+        Ok(Box::new(InTurn { meter, turn }))
+    }
+}
