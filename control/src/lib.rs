@@ -9,7 +9,7 @@ pub mod db;
 pub mod grants;
 pub mod journal;
 pub mod leadership;
-mod load;
+pub mod load;
 pub mod metrics;
 pub mod registry;
 pub mod store;

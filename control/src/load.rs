@@ -4,7 +4,7 @@
 //! of scrapes, and sends each proxy its states.
 
 mod placement;
-pub mod scrape;
+pub(crate) mod scrape;
 mod shares;
 #[cfg(test)]
 mod tests;

@@ -102,6 +102,8 @@ pub enum Place {
 pub struct Terms {
     /// How many more requests it may have open than now. Negative for fewer.
     pub room: f64,
+    /// No request goes by `room` while streams with this many prompt tokens have yet to begin.
+    pub pace_tokens: Option<f64>,
     /// How many requests of tenants within their share may go without waiting for room.
     pub passes: u64,
     /// Tiers with this priority or a later one get no pass.

@@ -3,7 +3,7 @@
 //! Until control says that it is, a request reads one flag and touches nothing else here. From then on workers
 //! share a lock, at a rate that the engines limit.
 
-mod queue;
+pub mod queue;
 
 use std::{
     sync::{
@@ -23,7 +23,8 @@ use saltgate_core::{
 use tokio::sync::oneshot;
 
 pub use self::queue::{Bounds, Totals};
-use self::queue::{Exit, Grant, Queue};
+use self::queue::{Exit, Grant, Queue, Size};
+use crate::request::Request;
 
 /// Until the engine has counted a prompt, this many bytes of body are taken for a token.
 const BYTES_PER_TOKEN: usize = 4;
@@ -48,9 +49,13 @@ impl Line {
     }
 
     /// None if the request is shed. Dropping the future leaves the line.
-    pub async fn wait(self: &Arc<Self>, tenant: &Tenant, body_bytes: usize) -> Verdict {
+    pub async fn wait(self: &Arc<Self>, tenant: &Tenant, request: &Request) -> Verdict {
         let (sender, mut verdict) = oneshot::channel();
-        let number = self.with(|queue| queue.join(tenant, (body_bytes / BYTES_PER_TOKEN) as i64, sender));
+        let size = Size {
+            prompt_tokens: (request.body_len() / BYTES_PER_TOKEN) as i64,
+            is_stream: request.stream(),
+        };
+        let number = self.with(|queue| queue.join(tenant, size, sender));
         if let Ok(at_once) = verdict.try_recv() {
             return at_once;
         }
@@ -131,14 +136,22 @@ impl Turn {
     }
 
     pub fn observe(&mut self, progress: Progress) {
+        self.begin();
         if progress.prompt > 0 {
             self.grant.charge(i64::from(progress.prompt) + OUTPUT_SERVICE * i64::from(progress.completion));
+        }
+    }
+
+    fn begin(&mut self) {
+        if !self.grant.has_begun() {
+            self.line.with(|queue| queue.begin(&mut self.grant));
         }
     }
 }
 
 impl Drop for Turn {
     fn drop(&mut self) {
+        self.begin();
         if !self.is_taken {
             self.grant.charge(0);
             self.line.release();

@@ -4,7 +4,7 @@ pub mod admission;
 pub mod catalog;
 mod config;
 mod engines;
-mod fairness;
+pub mod fairness;
 mod json;
 pub mod ledger;
 pub mod link;

@@ -6,6 +6,7 @@ mod database;
 mod network;
 mod proxy;
 mod refusals;
+mod saturation;
 mod script;
 mod truth;
 mod world;

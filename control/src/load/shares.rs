@@ -43,6 +43,8 @@ struct Party {
 pub struct Use {
     /// Requests wait at the gateway, or have just been shed.
     pub is_backlogged: bool,
+    /// Some tenant is within its share, and does not wait.
+    pub has_quiet: bool,
     /// Open requests of tenants over their share, and those from before the pool was saturated.
     pub excess_open: u64,
     /// The part of the KV cache that is kept for the prefixes of reserved tenants that are active.
@@ -103,6 +105,7 @@ impl Shares {
         Use {
             is_backlogged: std::mem::take(&mut self.has_shed)
                 || self.parties.values().any(|party| party.is_waiting),
+            has_quiet: within.clone().any(|party| !party.is_waiting),
             excess_open: open.saturating_sub(within.map(|party| party.open).sum()),
             cache_share,
             priorities: self.parties.values().map(|party| party.priority).collect(),
@@ -185,11 +188,13 @@ impl Shares {
         let claims: Vec<_> = proxies.clone().map(claim).collect();
         let claimed: u64 = claims.iter().sum();
 
+        let senders = claims.iter().filter(|&&claim| claim > 0).count().max(1);
         let known = self.parties.iter().filter(|(_, party)| party.position != Position::default());
         let tenants: Vec<_> = known.map(|(id, party)| (id.clone(), party.position)).collect();
         let terms = claims.iter().zip(horizons).map(|(&claim, horizon)| Terms {
             room: room
                 * if claimed == 0 { 1.0 / reports.len() as f64 } else { claim as f64 / claimed as f64 },
+            pace_tokens: verdict.pace_tokens.map(|tokens| tokens / senders as f64),
             passes: verdict.passes,
             cut_priority: verdict.cut_priority,
             horizon,

@@ -16,10 +16,19 @@ const KV_MARGIN: f64 = 0.03;
 const KV_CALM: f64 = 0.10;
 /// The part of the way to the KV target that one scrape covers. More would send prompts in bursts.
 const KV_GAIN: f64 = 0.1;
-/// Requests that one scrape adds to an engine with no queue, before any boost.
-const LEAST_STEP: f64 = 2.0;
+/// What one scrape adds to an engine with no queue, before any boost, as a part of the queue's watermark.
+const STEP: f64 = 0.25;
 const BOOST_GROWTH: f64 = 1.25;
-const MAX_BOOST: f64 = 8.0;
+const MAX_BOOST: f64 = 4.0;
+/// An engine's step lasts as long as the prompts in it, and a new request waits for two steps. So while a tenant is
+/// within its share, the others get this many prompt tokens on their way to each engine.
+const PACE_TOKENS: f64 = 1_800.0;
+/// Under this part of the KV target, pacing would cost much throughput, and is eased for as long as that lasts.
+const PACE_FLOOR: f64 = 0.55;
+const PACE_GROWTH: f64 = 1.03;
+const MAX_SLACK: f64 = 100.0;
+/// How much of the difference the trailing KV usage makes up in a scrape.
+const TRAIL_GAIN: f64 = 0.05;
 
 pub struct Measured {
     pub gauges: Gauges,
@@ -39,6 +48,7 @@ pub struct Demand {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Verdict {
     pub room: f64,
+    pub pace_tokens: Option<f64>,
     pub passes: u64,
     pub cut_priority: Option<i32>,
 }
@@ -52,6 +62,9 @@ pub struct Watch {
     strain: (bool, u64),
     cut_priority: Option<i32>,
     boost: f64,
+    /// Multiplies `PACE_TOKENS`.
+    slack: f64,
+    trailing_kv: f64,
 }
 
 fn kv_mark(marks: &Watermarks) -> f64 {
@@ -98,8 +111,15 @@ impl Watch {
                 (false, true) => PoolCondition::Growing,
                 (false, false) => PoolCondition::Normal,
             };
-            *self =
-                Self { condition, busy_ms: now_ms, strain: (false, now_ms), cut_priority: None, boost: 1.0 };
+            *self = Self {
+                condition,
+                busy_ms: now_ms,
+                strain: (false, now_ms),
+                cut_priority: None,
+                boost: 1.0,
+                slack: 1.0,
+                trailing_kv: 0.0,
+            };
             if !is_pressed {
                 return None;
             }
@@ -114,24 +134,40 @@ impl Watch {
         let is_starved = demand.shares.is_backlogged && queue <= 1.0;
         self.boost = if is_starved { (self.boost * BOOST_GROWTH).min(MAX_BOOST) } else { 1.0 };
         let kv_target = (kv_mark(marks) - KV_MARGIN).max(KV_MARGIN) * (1.0 - demand.shares.cache_share);
+        let step = (STEP * f64::from(marks.waiting)).max(1.0);
         let are_all_full = engines.iter().all(|engine| is_full(&engine.gauges, marks));
         let rooms = engines.iter().filter(|engine| engine.is_new).map(|Measured { gauges, .. }| {
-            let room = self.room(gauges, kv_target);
+            let room = self.room(gauges, step, kv_target);
             // Requests go round a full engine, so its backlog must not idle the others.
-            if are_all_full { room } else { room.max(-LEAST_STEP) }
+            if are_all_full { room } else { room.max(-step) }
         });
         Some(Verdict {
             room: rooms.sum::<f64>() * demand.serving as f64 / count,
+            pace_tokens: demand
+                .shares
+                .has_quiet
+                .then(|| self.pace(kv_usage, kv_target) * demand.serving as f64),
             passes: (2 * demand.serving as u64).max(running as u64 / 32),
             cut_priority: self.cut_priority,
         })
     }
 
-    fn room(&self, gauges: &Gauges, kv_target: f64) -> f64 {
+    fn room(&self, gauges: &Gauges, step: f64, kv_target: f64) -> f64 {
         let running = gauges.running as f64;
-        let by_queue = (LEAST_STEP + running / 64.0) * self.boost - gauges.waiting as f64;
+        let by_queue = (step + running / 64.0) * self.boost - gauges.waiting as f64;
         let by_cache = KV_GAIN * running.max(1.0) * (kv_target / gauges.kv_usage.max(f64::EPSILON) - 1.0);
         by_queue.min(by_cache)
+    }
+
+    fn pace(&mut self, kv_usage: f64, kv_target: f64) -> f64 {
+        self.trailing_kv += TRAIL_GAIN * (kv_usage - self.trailing_kv);
+        let (is_low, is_filling) = (kv_usage < PACE_FLOOR * kv_target, kv_usage > 1.05 * self.trailing_kv);
+        match (is_low, is_filling) {
+            (true, true) => {}
+            (true, false) => self.slack = (self.slack * PACE_GROWTH).min(MAX_SLACK),
+            (false, _) => self.slack = (self.slack / PACE_GROWTH).max(1.0),
+        }
+        PACE_TOKENS * self.slack
     }
 
     fn cut_tiers(&mut self, is_strained: bool, shares: &Use, now_ms: u64) {

@@ -58,9 +58,15 @@ struct Tab {
 pub struct Grant {
     tab: Arc<Tab>,
     charged: i64,
+    /// What it counts in `Queue::unbegun`.
+    unbegun: i64,
 }
 
 impl Grant {
+    pub fn has_begun(&self) -> bool {
+        self.unbegun == 0
+    }
+
     /// Makes the request's service so far this much in all.
     pub fn charge(&mut self, service: i64) {
         self.tab.service.fetch_add(service - mem::replace(&mut self.charged, service), Relaxed);
@@ -73,10 +79,17 @@ impl Drop for Grant {
     }
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct Size {
+    /// A guess, until the engine has counted them.
+    pub prompt_tokens: i64,
+    /// Only a stream shows when its prompt has been read.
+    pub is_stream: bool,
+}
+
 struct Waiter<W> {
     number: u64,
-    /// What its prompt is taken to cost.
-    guess: i64,
+    size: Size,
     handle: W,
 }
 
@@ -102,6 +115,8 @@ pub struct Queue<W> {
     /// Those with a waiter.
     backlogged: BTreeSet<TenantId>,
     numbers: u64,
+    /// The prompt tokens of streams that have been sent, and have had no event.
+    unbegun: i64,
     totals: Totals,
     /// How many the queue could send within half of the longest wait.
     drain: f64,
@@ -128,9 +143,21 @@ impl<W> Party<W> {
 
 impl<W> Queue<W> {
     pub fn new(bounds: Bounds) -> Self {
-        let (terms, positions, parties, backlogged, numbers, totals, drain, followed, decided) =
+        let (terms, positions, parties, backlogged, numbers, unbegun, totals, drain, followed, decided) =
             Default::default();
-        Self { bounds, terms, positions, parties, backlogged, numbers, totals, drain, followed, decided }
+        Self {
+            bounds,
+            terms,
+            positions,
+            parties,
+            backlogged,
+            numbers,
+            unbegun,
+            totals,
+            drain,
+            followed,
+            decided,
+        }
     }
 
     /// Each handle comes back once: here with its grant, here without if it is shed, or dropped by `leave`.
@@ -143,7 +170,7 @@ impl<W> Queue<W> {
     }
 
     /// Returns the number by which to leave.
-    pub fn join(&mut self, tenant: &Tenant, guess: i64, handle: W) -> u64 {
+    pub fn join(&mut self, tenant: &Tenant, size: Size, handle: W) -> u64 {
         let party = self.parties.entry(tenant.id.clone()).or_insert_with(|| {
             let position = self.positions.get(&tenant.id).copied().unwrap_or_default();
             let (weight, priority, tab, waiters, passes, shed, left) = Default::default();
@@ -151,7 +178,7 @@ impl<W> Queue<W> {
         });
         (party.weight, party.priority) = (tenant.weight.max(1), tenant.priority);
         self.numbers += 1;
-        party.waiters.push_back(Waiter { number: self.numbers, guess, handle });
+        party.waiters.push_back(Waiter { number: self.numbers, size, handle });
         self.backlogged.insert(tenant.id.clone());
         self.totals.waiting += 1;
         self.dispatch();
@@ -170,6 +197,12 @@ impl<W> Queue<W> {
         }
     }
 
+    /// The request has had its first event, or will have none.
+    pub fn begin(&mut self, grant: &mut Grant) {
+        self.unbegun -= mem::take(&mut grant.unbegun);
+        self.dispatch();
+    }
+
     pub fn release(&mut self) {
         if let Some(terms) = &mut self.terms {
             terms.room += 1.0;
@@ -186,7 +219,7 @@ impl<W> Queue<W> {
     pub fn follow(&mut self, mut terms: Option<Terms>, now_ms: u64) -> (Vec<TenantLoad>, f64) {
         let (then_ms, sent) = mem::replace(&mut self.followed, (now_ms, self.totals.sent));
         let unused = self.terms.as_ref().map_or(0.0, |terms| terms.room.max(0.0));
-        let spare = if self.backlogged.is_empty() { 0.0 } else { unused.floor() };
+        let spare = if self.backlogged.is_empty() || self.is_paced() { 0.0 } else { unused.floor() };
         self.drain = match self.terms {
             Some(_) => {
                 let sent = (self.totals.sent - sent) as f64 * self.bounds.wait_ms as f64 / 2.0 / DRAIN_MS;
@@ -226,25 +259,37 @@ impl<W> Queue<W> {
             if let Some(terms) = &mut self.terms {
                 (terms.room, terms.passes) = (terms.room - 1.0, terms.passes - u64::from(needs_pass));
             }
-            let Some((party, Waiter { guess, handle, .. })) = self.remove(&tenant, 0, None) else { return };
+            let Some((party, Waiter { size, handle, .. })) = self.remove(&tenant, 0, None) else { return };
             party.passes += u64::from(needs_pass);
             party.tab.open.fetch_add(1, Relaxed);
-            let mut grant = Grant { tab: party.tab.clone(), charged: 0 };
-            grant.charge(guess);
+            let unbegun = if size.is_stream { size.prompt_tokens } else { 0 };
+            let mut grant = Grant { tab: party.tab.clone(), charged: 0, unbegun };
+            grant.charge(size.prompt_tokens);
+            self.unbegun += unbegun;
             self.decided.push((handle, Some(grant)));
         }
+    }
+
+    fn is_paced(&self) -> bool {
+        let most = self.terms.as_ref().and_then(|terms| terms.pace_tokens);
+        self.unbegun > 0 && most.is_some_and(|most| self.unbegun as f64 >= most)
     }
 
     /// Whose first request goes now, and whether by a pass.
     fn next(&self) -> Option<(TenantId, bool)> {
         let Some(terms) = &self.terms else { return self.backlogged.first().map(|id| (id.clone(), false)) };
-        let has_room = |position: &Position| terms.room >= 1.0 && position.is_within(terms.horizon);
-        let able = self.waiting().filter(|(_, party, position)| has_room(position) || party.may_pass(terms));
+        // By control's figures alone, as the horizon is, or a tenant that waits on two proxies would stop itself.
+        let has_room = |id| {
+            terms.room >= 1.0
+                && !self.is_paced()
+                && self.positions.get(id).copied().unwrap_or_default().is_within(terms.horizon)
+        };
+        let able = self.waiting().filter(|&(id, party, _)| has_room(id) || party.may_pass(terms));
         let order = |(_, party, position): &(_, &Party<W>, Position)| {
             (!position.is_owed, position.lead, party.waiters[0].number)
         };
-        let (id, _, position) = able.reduce(|a, b| if order(&b) < order(&a) { b } else { a })?;
-        Some((id.clone(), !has_room(&position)))
+        let (id, ..) = able.reduce(|a, b| if order(&b) < order(&a) { b } else { a })?;
+        Some((id.clone(), !has_room(id)))
     }
 
     /// The last request of the tenant with the most waiting for its weight. Among equals: one over its share, then

@@ -44,8 +44,7 @@ impl Handler {
             None => Box::new(meter),
             // Boxed, or every open stream would carry room for a wait.
             Some(line) => {
-                match Box::pin(self.await_turn(line, (&caller, request.body_len()), meter, &mut client)).await
-                {
+                match Box::pin(self.await_turn(line, &caller, &request, meter, &mut client)).await {
                     Ok(meter) => meter,
                     Err(refusal) => {
                         let refusal = refusal?;

@@ -13,6 +13,7 @@ use crate::{
     fairness::{Line, Turn},
     refusal::Refusal,
     relay::{Client, Metering},
+    request::Request,
 };
 
 /// Also counts what the request is served against its tenant's share.
@@ -45,7 +46,8 @@ impl Handler {
     pub(super) async fn await_turn(
         &self,
         line: Arc<Line>,
-        (caller, body_bytes): (&Caller, usize),
+        caller: &Caller,
+        request: &Request,
         mut meter: Meter,
         client: &mut Client,
     ) -> Result<Box<dyn Metering>, Option<Refusal>> {
@@ -54,7 +56,7 @@ impl Handler {
             biased;
             () = client.gone() => return Err(None),
             () = self.relay.interruption() => return Err(Some(Refusal::ShuttingDown)),
-            turn = line.wait(caller.settings(), body_bytes) => turn.ok_or(Refusal::Saturated)?,
+            turn = line.wait(caller.settings(), request) => turn.ok_or(Refusal::Saturated)?,
         };
         if meter.is_revoked() {
             return Err(Some(Refusal::InvalidKey));

@@ -51,8 +51,12 @@ struct Bench {
 impl Bench {
     /// With the default settings, and one frame sent.
     fn new() -> Self {
+        Self::with(false)
+    }
+
+    fn with(padding: bool) -> Self {
         let (books, now, settings) = (Arc::<Books>::default(), Instant::now(), Settings::default());
-        let shape = Shape { prompts: 1, n: 1, final_usage: false, running_usage: false, padding: false };
+        let shape = Shape { prompts: 1, n: 1, final_usage: false, running_usage: false, padding };
         let frames = Frames::new(Body::UntilClose, shape, Framing::Bare, settings.event_limit_bytes);
         let flow = Flow::new(frames, Vec::new(), Box::new(books.clone()), settings.into(), now);
         let mut bench = Self { flow, books, now, tokens: 0 };
@@ -150,4 +154,26 @@ fn a_finished_stream_stays_completed_while_its_client_is_slow_and_then_given_up(
     assert!(bench.flow.queue.ends_with(b"data: [DONE]\n\n"));
     bench.wait(2);
     assert!(bench.flow.client_gone() && bench.flow.fault().is_none());
+}
+
+#[test]
+fn a_padded_stream_sends_the_same_at_each_tick_and_ends_on_one() {
+    let mut bench = Bench::with(true);
+    let mut sizes = Vec::new();
+    for frames in [1, 0, 20, 0] {
+        (0..frames).for_each(|_| bench.frame("null"));
+        assert_eq!(bench.take(), "");
+        bench.now += TICK;
+        bench.flow.tick(Pulse { now: bench.now, stopping: false });
+        let sent = bench.take();
+        assert_eq!(sent.starts_with("data: "), frames > 0);
+        sizes.push(sent.len());
+    }
+    assert_eq!(sizes, [1032; 4]);
+
+    bench.frame("\"stop\"");
+    bench.feed("data: [DONE]\n\n");
+    assert_eq!((bench.take(), bench.bill()), (String::new(), (Some(Outcome::Completed), 23)));
+    let (tail, due) = bench.flow.take_tail().unwrap();
+    assert_eq!((&tail[1032..], due), (&b"data: [DONE]\n\n"[..], bench.now + TICK));
 }

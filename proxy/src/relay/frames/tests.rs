@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 use super::*;
 
 const LIMIT: usize = 4 << 20;
-const PLAIN: Shape = Shape { prompts: 1, n: 1, final_usage: false, running_usage: false, padding: false };
+pub(super) const PLAIN: Shape =
+    Shape { prompts: 1, n: 1, final_usage: false, running_usage: false, padding: false };
 const FINAL: Shape = Shape { final_usage: true, ..PLAIN };
 const RUNNING: Shape = Shape { running_usage: true, ..FINAL };
 const DONE: &str = "data: [DONE]\n\n";
@@ -53,11 +54,11 @@ fn relay(shape: Shape, stream: &str) -> Relayed {
 }
 
 /// A chunk for each event, as vLLM sends them.
-fn in_chunks(stream: &str) -> String {
+pub(super) fn in_chunks(stream: &str) -> String {
     stream.split_inclusive("\n\n").map(|event| format!("{:x}\r\n{event}\r\n", event.len())).collect()
 }
 
-fn delta(index: u32, text: &str, finish: Option<&str>, completion: u32) -> String {
+pub(super) fn delta(index: u32, text: &str, finish: Option<&str>, completion: u32) -> String {
     let choice = json!({"index": index, "delta": {"content": text}, "finish_reason": finish});
     let usage = json!({"prompt_tokens": 10, "completion_tokens": completion});
     format!("data: {}\n\n", json!({"choices": [choice], "usage": usage, "last": null}))
@@ -73,7 +74,7 @@ fn sample() -> String {
         .concat()
 }
 
-fn events(stream: &str) -> Vec<Value> {
+pub(super) fn events(stream: &str) -> Vec<Value> {
     stream.lines().filter_map(|line| serde_json::from_str(line.strip_prefix("data: ")?).ok()).collect()
 }
 
@@ -100,7 +101,7 @@ fn recorded() -> impl Iterator<Item = (String, Value, String)> {
 }
 
 /// The recorded streams that were asked for as the gateway asks.
-fn recorded_streams() -> Vec<(String, Shape, String)> {
+pub(super) fn recorded_streams() -> Vec<(String, Shape, String)> {
     let options = json!({"include_usage": true, "continuous_usage_stats": true});
     let streams = recorded().filter(|(_, request, _)| request["stream_options"] == options);
     let streams = streams.map(|(name, request, reply)| {
