@@ -14,6 +14,7 @@ mod recorded_clients;
 mod relay;
 mod sdk;
 mod serving;
+mod sharing;
 mod soak;
 mod up;
 mod vllm;

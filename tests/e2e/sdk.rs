@@ -41,9 +41,10 @@ pub struct Trial {
 impl Trial {
     pub fn on(builder: Builder) -> Self {
         let stack = builder.proxy_setting("body_limit_bytes", BODY_LIMIT_BYTES).start();
-        let [leaving, suspended] = [(); 2].map(|()| stack.tenant(json!({}), "1"));
+        let [leaving, suspended, padded] = [(); 3].map(|()| stack.tenant(json!({}), "1"));
         let suspension = serde_json::from_value(json!({"status": "suspended"})).unwrap();
         stack.admin().change_tenant(&suspended.id, &suspension).unwrap();
+        stack.cli(&["tenant", "set", &padded.id, "--padding"]).ok();
         let setup = json!({
             "base_url": format!("{}/v1", stack.client().url()),
             "engine_url": stack.sims.first().map(Sim::url),
@@ -52,6 +53,7 @@ impl Trial {
             "receipts": stack.dir().join("receipts.jsonl"),
             "keys": {
                 "funded": stack.first.key,
+                "padded": padded.key,
                 "leaving": leaving.key,
                 "suspended": suspended.key,
                 "broke": stack.tenant(json!({}), "0").key,

@@ -43,6 +43,14 @@ test("a completion is the same streamed or not", async () => {
   assert.equal(chunks.map((chunk) => chunk.choices[0].text).join(""), whole.choices[0].text);
 });
 
+test("padding changes nothing that is read", async () => {
+  const padded = { ...hello, stream_options: { include_obfuscation: true } };
+  const chunks = await collect(funded.chat.completions.create({ ...padded, stream: true }));
+  assert.ok(chunks.every((chunk) => typeof chunk.obfuscation === "string"));
+  const read = (request) => funded.chat.completions.stream(request).finalContent();
+  assert.equal(await read(padded), await read(hello));
+});
+
 test("usage comes once and only on request", async () => {
   for (const [endpoint, request] of [[funded.chat.completions, hello], [funded.completions, story]]) {
     const unasked = await collect(endpoint.create({ ...request, stream: true }));

@@ -88,6 +88,20 @@ class Replies(unittest.TestCase):
         with self.client.chat.completions.stream(**request, response_format=Forecast) as stream:
             self.assertIsInstance(stream.get_final_completion().choices[0].message.parsed, Forecast)
 
+    def test_padding_changes_nothing_that_is_read(self) -> None:
+        def read(reader: openai.OpenAI) -> tuple[object, ...]:
+            with reader.chat.completions.stream(**HELLO) as stream:
+                text = stream.get_final_completion().choices[0].message.content
+            with reader.chat.completions.stream(**WEATHER, messages=ask("Lima?"), tool_choice=CALL_WEATHER) as stream:
+                [call] = stream.get_final_completion().choices[0].message.tool_calls or []
+            story = "".join(chunk.choices[0].text for chunk in reader.completions.create(**STORY, stream=True))
+            whole = reader.chat.completions.create(**HELLO).choices[0].message.content
+            return text, call.function.name, type(call.function.parsed_arguments), story, whole
+
+        with client("padded") as padded:
+            self.assertEqual(read(padded), read(self.client))
+            self.assertIn("obfuscation", padded.chat.completions.create(**HELLO).to_dict())
+
     def test_leaving_a_stream(self) -> None:
         endless = {"model": MODEL, "max_tokens": 2000, "stream": True, "extra_body": {"ignore_eos": True}}
         with client("leaving") as leaving:

@@ -173,14 +173,12 @@ impl Bench<'_> {
 
     fn stack(&self, tenants: usize) -> anyhow::Result<(Vec<Engine>, Gateway, Vec<String>)> {
         let engines = self.pool()?;
-        let gateway = gateway(
-            self.saltgate,
-            &engines,
-            &[format!("proxy.ease_in_ms={}", (EASE_IN_MS / SPEEDUP) as u64)],
-        )?;
-        // A scrape covers four seconds of the trace here, so what it says of a queue is out of date.
-        let unwatched = serde_json::from_value(json!({"max_waiting": 100_000, "max_kv_percent": 100}))?;
-        gateway.admin().change_pool(&gateway.pool()?, &unwatched)?;
+        // As near as they come to keeping up with the faster time.
+        let settings = [
+            format!("proxy.ease_in_ms={}", (EASE_IN_MS / SPEEDUP) as u64),
+            "control.scrape_interval_ms=10".into(),
+        ];
+        let gateway = gateway(self.saltgate, &engines, &settings)?;
         let keys = (0..tenants)
             .map(|tenant| gateway.add_tenant(&format!("tenant-{tenant}"), json!({"tpm": 1e11 as u64})));
         let keys = keys.collect::<anyhow::Result<_>>()?;

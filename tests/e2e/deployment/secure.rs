@@ -13,10 +13,14 @@ fn with_tls_throughout_a_lost_token_and_a_rotated_credential_cost_no_request() {
     let front = Nginx::before_engine(&sim.url(), &authority);
     let stack = (Stack::builder().controls(2).proxies(2).tls(&authority).control_tls(&authority))
         .proxy_setting("engine_ca_file", authority.file("ca.pem").display())
+        .control_setting("engine_ca_file", authority.file("ca.pem").display())
         .engine(&sim.url())
         .engine_front(format!("https://{}", front.address()))
         .tokenizer(saltgate_tokens::SIMULATED)
         .start();
+    wait_until("control reads the metrics", || {
+        stack.admin().pool(&stack.pool).unwrap().engines[0].gauges.is_some()
+    });
     let (nginx, https) = (Nginx::before_proxies(&stack, Some(&authority)), authority.client());
     let stream = || {
         let request = https.post(format!("https://{}{CHAT}", nginx.address())).bearer_auth(&stack.first.key);

@@ -1,5 +1,6 @@
 //! Which engines get traffic, and which of them gets a request.
 
+mod balance;
 mod proof;
 mod routing;
 

@@ -2,6 +2,7 @@
 
 mod deadlines;
 mod endings;
+mod padding;
 mod replies;
 mod retries;
 mod rig;

@@ -4,6 +4,7 @@ mod billing;
 mod counting;
 mod isolation;
 mod loadgen;
+mod saturation;
 
 use crate::{
     harness::*,
