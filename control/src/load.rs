@@ -6,6 +6,7 @@
 mod placement;
 pub(crate) mod scrape;
 mod shares;
+mod speed;
 #[cfg(test)]
 mod tests;
 mod watermarks;
@@ -27,6 +28,7 @@ use saltgate_core::{
 use self::{
     placement::Placement,
     shares::Shares,
+    speed::Speed,
     watermarks::{Demand, Measured, Watch},
 };
 
@@ -45,6 +47,8 @@ pub struct Target {
 pub struct Scrape {
     pub gauges: Gauges,
     pub kv_tokens: Option<u64>,
+    /// Since the engine started.
+    pub output_tokens: Option<u64>,
 }
 
 /// What one tenant has lost to saturation.
@@ -58,6 +62,7 @@ pub struct Losses {
 pub struct Summary {
     pub condition: PoolCondition,
     pub queued: u64,
+    pub cut_priority: Option<i32>,
     /// By URL: the gauges, or why there are none.
     pub engines: HashMap<String, Result<EngineGauges, String>>,
 }
@@ -78,6 +83,7 @@ struct Ward {
     watch: Watch,
     shares: Shares,
     placement: Placement,
+    speed: Speed,
     /// As last sent, with no terms.
     sent: Option<PoolState>,
     is_unsettled: bool,
@@ -95,7 +101,10 @@ impl Loads {
         match item {
             Item::Pool(pool) => {
                 let ward = self.wards.entry(pool.id.clone()).or_insert_with(|| Ward::new(pool.clone()));
-                ward.pool = pool.clone();
+                if mem::replace(&mut ward.pool, pool.clone()).watermarks != pool.watermarks {
+                    // Held under its new marks, a pool with demand would never be calm.
+                    ward.watch = Watch::default();
+                }
             }
             Item::RemovePool(id) => drop(self.wards.remove(id)),
             _ => {}
@@ -120,7 +129,12 @@ impl Loads {
         let Some(ward) = self.wards.get_mut(&target.pool) else { return };
         let reading = ward.readings.entry(EngineId::of(&target.url)).or_default();
         match result {
-            Ok(scrape) => *reading = Reading { scrape: Some((scrape, now_ms)), is_new: true, problem: None },
+            Ok(scrape) => {
+                if let Some((earlier, at_ms)) = &reading.scrape {
+                    ward.speed.observe(earlier, &scrape, now_ms - at_ms);
+                }
+                *reading = Reading { scrape: Some((scrape, now_ms)), is_new: true, problem: None };
+            }
             Err(problem) => {
                 if reading.problem.is_none() {
                     tracing::warn!(pool = %target.pool, engine = target.url, "no metrics: {problem}");
@@ -183,8 +197,8 @@ impl Reading {
 
 impl Ward {
     fn new(pool: Pool) -> Self {
-        let (readings, reports, watch, shares, placement) = Default::default();
-        Self { pool, readings, reports, watch, shares, placement, sent: None, is_unsettled: false }
+        let (readings, reports, watch, shares, placement, speed) = Default::default();
+        Self { pool, readings, reports, watch, shares, placement, speed, sent: None, is_unsettled: false }
     }
 
     /// Each engine's URL, its id, and the requests that proxies have open there.
@@ -236,7 +250,11 @@ impl Ward {
         };
         let reports: Vec<_> =
             sessions.iter().map(|session| self.reports.get(session).map(|(load, _)| load)).collect();
-        let terms = sessions.iter().copied().zip(self.shares.divide(verdict, &reports)).collect();
+        let terms = sessions
+            .iter()
+            .copied()
+            .zip(self.shares.divide(verdict, self.speed.tokens_per_second(), &reports))
+            .collect();
         self.reports.values_mut().for_each(|(load, _)| load.spare = 0.0);
         (state, terms)
     }
@@ -244,7 +262,7 @@ impl Ward {
     fn summary(&self, now_ms: u64) -> Summary {
         let engines = self.in_service().into_iter().filter_map(|(url, id, _)| {
             let reading = self.readings.get(&id)?;
-            let gauges = reading.current(now_ms).map(|Scrape { gauges, kv_tokens }| EngineGauges {
+            let gauges = reading.current(now_ms).map(|Scrape { gauges, kv_tokens, .. }| EngineGauges {
                 running: gauges.running,
                 waiting: gauges.waiting,
                 kv_usage: gauges.kv_usage,
@@ -255,6 +273,7 @@ impl Ward {
         let tenants = self.reports.values().flat_map(|(load, _)| &load.tenants);
         Summary {
             condition: self.watch.condition(),
+            cut_priority: self.watch.cut_priority(),
             queued: tenants.map(|tenant| tenant.waiting).sum(),
             engines: engines.collect(),
         }

@@ -104,7 +104,9 @@ pub struct Terms {
     pub room: f64,
     /// No request goes by `room` while streams with this many prompt tokens have yet to begin.
     pub pace_tokens: Option<f64>,
-    /// How many requests of tenants within their share may go without waiting for room.
+    /// The output that a running sequence gets, by which a reply that is not streamed is counted meanwhile.
+    pub tokens_per_second: f64,
+    /// How many requests of tenants within their share may have gone without waiting for room.
     pub passes: u64,
     /// Tiers with this priority or a later one get no pass.
     pub cut_priority: Option<i32>,

@@ -4,6 +4,7 @@
 //! share a lock, at a rate that the engines limit.
 
 pub mod queue;
+mod tab;
 
 use std::{
     sync::{
@@ -22,8 +23,11 @@ use saltgate_core::{
 };
 use tokio::sync::oneshot;
 
-pub use self::queue::{Bounds, Totals};
-use self::queue::{Exit, Grant, Queue, Size};
+use self::queue::{Exit, Queue};
+pub use self::{
+    queue::{Bounds, Totals},
+    tab::{Grant, Size},
+};
 use crate::request::Request;
 
 /// Until the engine has counted a prompt, this many bytes of body are taken for a token.
@@ -51,10 +55,9 @@ impl Line {
     /// None if the request is shed. Dropping the future leaves the line.
     pub async fn wait(self: &Arc<Self>, tenant: &Tenant, request: &Request) -> Verdict {
         let (sender, mut verdict) = oneshot::channel();
-        let size = Size {
-            prompt_tokens: (request.body_len() / BYTES_PER_TOKEN) as i64,
-            is_stream: request.stream(),
-        };
+        let unseen_choices =
+            if request.stream() { 0 } else { i64::from(request.prompts()) * i64::from(request.n()) };
+        let size = Size { prompt_tokens: (request.body_len() / BYTES_PER_TOKEN) as i64, unseen_choices };
         let number = self.with(|queue| queue.join(tenant, size, sender));
         if let Ok(at_once) = verdict.try_recv() {
             return at_once;

@@ -90,8 +90,8 @@ class Replies(unittest.TestCase):
 
     def test_padding_changes_nothing_that_is_read(self) -> None:
         def read(reader: openai.OpenAI) -> tuple[object, ...]:
-            with reader.chat.completions.stream(**HELLO) as stream:
-                text = stream.get_final_completion().choices[0].message.content
+            chunks = reader.chat.completions.create(**HELLO, stream=True)
+            text = "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
             with reader.chat.completions.stream(**WEATHER, messages=ask("Lima?"), tool_choice=CALL_WEATHER) as stream:
                 [call] = stream.get_final_completion().choices[0].message.tool_calls or []
             story = "".join(chunk.choices[0].text for chunk in reader.completions.create(**STORY, stream=True))

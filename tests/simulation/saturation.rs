@@ -56,14 +56,31 @@ fn pacing_for_a_quiet_tenant_gives_way_where_it_would_idle_the_engines() {
 
 #[test]
 fn backlogged_tenants_are_served_by_weight_whatever_their_sizes_and_proxies() {
-    for (weight, proxies) in [(1, [0..2, 0..2]), (2, [0..1, 1..2]), (4, [0..2, 1..2])] {
-        let [first, second] = proxies;
-        let small = Client { prompt: 200.0, output: 40.0, proxies: first, ..Client::new("small", 400.0) };
-        let large =
-            Client { prompt: 4_000.0, output: 400.0, proxies: second, weight, ..Client::new("large", 40.0) };
+    for ([light, heavy], [first, second], is_stream) in [
+        ([1, 1], [0..2, 0..2], true),
+        ([1, 1], [0..2, 0..2], false),
+        ([1, 2], [0..1, 1..2], true),
+        ([1, 4], [0..2, 1..2], true),
+        ([100, 400], [0..1, 1..2], false),
+    ] {
+        let small = Client {
+            prompt: 200.0,
+            output: 40.0,
+            proxies: first,
+            weight: light,
+            ..Client::new("small", 400.0)
+        };
+        let large = Client {
+            prompt: 4_000.0,
+            output: 400.0,
+            proxies: second,
+            weight: heavy,
+            is_stream,
+            ..Client::new("large", 40.0)
+        };
         let outcomes = Run::of([small, large]).play();
         assert!(outcomes.iter().all(|outcome| outcome.shed > 0));
-        assert_near(outcomes[1].service / outcomes[0].service, weight.into(), 0.1);
+        assert_near(outcomes[1].service / outcomes[0].service, (heavy / light).into(), 0.1);
     }
 }
 
@@ -85,6 +102,15 @@ fn a_reservation_holds_against_many_and_is_lent_while_idle() {
     assert_near(total(&idle), total(&busy), 0.1);
     let within = run(Client::new("holder", 0.45 * CAPACITY));
     assert_eq!(within[0].shed, 0, "a tenant within its reservation loses nothing");
+}
+
+#[test]
+fn a_reservation_holds_against_a_crowd_of_tenants_that_are_each_within_their_share() {
+    let reservations =
+        vec![Reservation { tenant: "holder".parse().unwrap(), percent: 50, cache_permille: 0 }];
+    let crowd = (0..300).map(|number| Client::new(format!("small-{number}").leak(), 0.01 * CAPACITY));
+    let clients = Vec::from_iter([Client::new("holder", CAPACITY)].into_iter().chain(crowd));
+    assert_near(share(&Run { reservations, ..Run::of(clients) }.play(), 0), 0.5, 0.1);
 }
 
 #[test]

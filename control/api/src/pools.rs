@@ -27,6 +27,8 @@ pub struct Pool {
     pub condition: PoolCondition,
     /// Requests that wait at the proxies.
     pub queued: u64,
+    /// Tiers with this priority or a later one wait their turn even within their share.
+    pub cut_priority: Option<i32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

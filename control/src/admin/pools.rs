@@ -144,7 +144,8 @@ async fn add_reports(leader: &Leader, pools: &mut [Pool]) {
             engine.proxies = views.remove(&(pool.id.clone(), engine.url.clone())).unwrap_or_default();
         }
         let Some(mut summary) = summaries.remove(pool.id.as_str()) else { continue };
-        (pool.condition, pool.queued) = (summary.condition, summary.queued);
+        (pool.condition, pool.queued, pool.cut_priority) =
+            (summary.condition, summary.queued, summary.cut_priority);
         for engine in &mut pool.engines {
             match summary.engines.remove(&engine.url) {
                 Some(Ok(gauges)) => engine.gauges = Some(gauges),

@@ -101,7 +101,8 @@ async fn scrape(request: reqwest::RequestBuilder) -> Result<Scrape, String> {
     let text = String::from_utf8_lossy(&body);
     let gauges =
         gauges::load(&text).ok_or("/metrics lacks vLLM's gauges; start vLLM without --disable-log-stats")?;
-    Ok(Scrape { gauges, kv_tokens: gauges::kv_tokens(&text) })
+    let output_tokens = gauges::sum(&text, "vllm:generation_tokens_total").map(|tokens| tokens as u64);
+    Ok(Scrape { gauges, kv_tokens: gauges::kv_tokens(&text), output_tokens })
 }
 
 fn describe(error: reqwest::Error) -> String {

@@ -30,10 +30,13 @@ struct Party {
     /// Since the last step.
     service: f64,
     recent: f64,
-    /// What its reservation has yet to get.
+    /// The part of the pool that it has reserved, and what that has yet to get.
+    reserved: f64,
     credit: f64,
     position: Position,
     is_waiting: bool,
+    /// Since the last step.
+    is_shedding: bool,
     open: u64,
     seen_ms: u64,
 }
@@ -57,8 +60,18 @@ pub struct Shares {
     parties: BTreeMap<TenantId, Party>,
     /// The pool's recent service.
     recent: f64,
-    has_shed: bool,
+    /// As of the last step.
+    is_reservation_starved: bool,
     stepped_ms: u64,
+}
+
+impl Party {
+    /// Whether it is shed although far behind its reservation, as a crowd of small tenants' passes can make it.
+    fn is_starved(&self, pool_recent: f64) -> bool {
+        self.position.is_owed
+            && self.is_shedding
+            && self.credit > CREDIT_SPAN / 2.0 * self.reserved * pool_recent
+    }
 }
 
 impl Shares {
@@ -67,7 +80,7 @@ impl Shares {
             let party = self.parties.entry(load.tenant.clone()).or_default();
             (party.weight, party.priority) = (load.weight.max(1).into(), load.priority);
             (party.service, party.seen_ms) = (party.service + load.service as f64, u64::MAX);
-            self.has_shed |= load.shed > 0;
+            party.is_shedding |= load.shed > 0;
         }
     }
 
@@ -100,11 +113,13 @@ impl Shares {
         }
         self.lift_counters(reservations);
         self.mark_heaviest(open);
+        self.is_reservation_starved = self.parties.values().any(|party| party.is_starved(self.recent));
+        let is_backlogged = self.parties.values().any(|party| party.is_waiting || party.is_shedding);
+        self.parties.values_mut().for_each(|party| party.is_shedding = false);
 
         let within = self.parties.values().filter(|party| !party.position.is_over);
         Use {
-            is_backlogged: std::mem::take(&mut self.has_shed)
-                || self.parties.values().any(|party| party.is_waiting),
+            is_backlogged,
             has_quiet: within.clone().any(|party| !party.is_waiting),
             excess_open: open.saturating_sub(within.map(|party| party.open).sum()),
             cache_share,
@@ -114,14 +129,14 @@ impl Shares {
 
     /// Returns the part of the cache that the active ones have reserved.
     fn honour(&mut self, reservations: &[Reservation], service: f64) -> f64 {
-        self.parties.values_mut().for_each(|party| party.position.is_owed = false);
+        self.parties.values_mut().for_each(|party| (party.position.is_owed, party.reserved) = (false, 0.0));
         let mut cache_share = 0.0;
         for reservation in reservations {
             let Some(party) = self.parties.get_mut(&reservation.tenant) else { continue };
             let share = f64::from(reservation.percent) / 100.0;
             let span = CREDIT_SPAN * share * self.recent;
             party.credit = (party.credit + share * service - party.service).clamp(-span, span);
-            party.position.is_owed = party.credit >= 0.0;
+            (party.position.is_owed, party.reserved) = (party.credit >= 0.0, share);
             cache_share += f64::from(reservation.cache_permille) / 1000.0;
         }
         cache_share.min(1.0)
@@ -137,7 +152,7 @@ impl Shares {
         // What a reservation brought is no debt, to be repaid when the others thin out.
         for reservation in reservations {
             if let Some(party) = self.parties.get_mut(&reservation.tenant) {
-                party.position.lead = party.position.lead.min(CREDIT_SPAN * self.recent);
+                party.position.lead = party.position.lead.min(CREDIT_SPAN * self.recent / party.weight);
             }
         }
     }
@@ -146,8 +161,9 @@ impl Shares {
         // Requests from before the pool was saturated are not counted. They stand in as one more tenant.
         let counted: u64 = self.parties.values().map(|party| party.open).sum();
         let uncounted = self.recent * open.saturating_sub(counted) as f64 / counted.max(1) as f64;
-        let heaviest =
-            self.parties.values().map(|party| party.recent / party.weight).fold(uncounted, f64::max);
+        // What a reservation brings sets no standard for the others.
+        let contested = |party: &Party| (party.recent - party.reserved * self.recent) / party.weight;
+        let heaviest = self.parties.values().map(contested).fold(uncounted, f64::max);
         for party in self.parties.values_mut() {
             party.position.is_over =
                 party.recent > 0.0 && party.recent / party.weight >= OVER_FROM * heaviest;
@@ -155,18 +171,25 @@ impl Shares {
     }
 
     /// The terms for each proxy, given its last report.
-    pub fn divide(&self, verdict: Verdict, reports: &[Option<&PoolLoad>]) -> Vec<Terms> {
+    pub fn divide(
+        &self,
+        verdict: Verdict,
+        tokens_per_second: f64,
+        reports: &[Option<&PoolLoad>],
+    ) -> Vec<Terms> {
         let waiting = |index: usize| {
             let tenants = reports[index].into_iter().flat_map(|report| &report.tenants);
             let waiting = tenants.filter(|load| load.waiting > 0);
             waiting.filter_map(|load| Some((self.parties.get(&load.tenant)?, load.waiting)))
         };
+        let tolerance =
+            TOLERANCE * self.parties.values().map(|party| party.recent / party.weight).sum::<f64>();
         let proxies = 0..reports.len();
         let firsts: Vec<_> = (proxies.clone())
             .map(|index| {
                 let bound = |(party, _): (&Party, u64)| match party.position {
                     Position { is_owed: true, .. } => -1.0,
-                    Position { lead, .. } => lead + TOLERANCE * self.recent,
+                    Position { lead, .. } => lead + tolerance,
                 };
                 waiting(index).map(bound).reduce(f64::min)
             })
@@ -195,8 +218,9 @@ impl Shares {
             room: room
                 * if claimed == 0 { 1.0 / reports.len() as f64 } else { claim as f64 / claimed as f64 },
             pace_tokens: verdict.pace_tokens.map(|tokens| tokens / senders as f64),
+            tokens_per_second,
             passes: verdict.passes,
-            cut_priority: verdict.cut_priority,
+            cut_priority: if self.is_reservation_starved { Some(i32::MIN) } else { verdict.cut_priority },
             horizon,
             tenants: tenants.clone(),
         });

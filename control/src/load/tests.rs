@@ -46,7 +46,7 @@ impl Bench {
         for _ in 0..ms / 100 {
             self.now_ms += 100;
             for (target, gauges) in self.loads.targets().iter().zip(self.gauges) {
-                let scrape = gauges.map(|gauges| Scrape { gauges, kv_tokens: None });
+                let scrape = gauges.map(|gauges| Scrape { gauges, kv_tokens: None, output_tokens: None });
                 self.loads.scraped(target, scrape.ok_or("it failed".into()), self.now_ms);
             }
             let Some((_, mut states)) = self.loads.step(&[PROXY], self.now_ms).pop() else { continue };
@@ -165,4 +165,24 @@ fn an_idle_pool_is_mentioned_twice_a_second() {
     let before = bench.states;
     bench.pass(10_000);
     assert_eq!(bench.states - before, 20);
+}
+
+#[test]
+fn a_pool_that_can_grow_is_held_by_its_cache_alone() {
+    for (max_replicas, has_room) in [(Some(3), true), (None, false)] {
+        let mut bench = Bench::new(max_replicas);
+        bench.show(gauges(40, 0.95), 100);
+        assert_eq!(bench.show(gauges(40, 0.82), 5_000), Saturated);
+        assert_eq!(bench.terms().room > 0.0, has_room);
+    }
+}
+
+#[test]
+fn new_watermarks_count_at_once() {
+    let mut bench = Bench::new(None);
+    assert_eq!(bench.show(gauges(50, 0.99), 100), Saturated);
+    let mut pool = bench.loads.wards["main"].pool.clone();
+    pool.watermarks = Watermarks { waiting: 1_000_000, kv_percent: 100, max_replicas: None };
+    bench.loads.learn(&Item::Pool(pool));
+    assert_eq!(bench.pass(100), Normal);
 }

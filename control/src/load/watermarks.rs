@@ -44,11 +44,12 @@ pub struct Demand {
     pub shares: Use,
 }
 
-/// For all proxies together.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Verdict {
+    /// These two are for all proxies together.
     pub room: f64,
     pub pace_tokens: Option<f64>,
+    /// For each proxy, since a tenant may use only one.
     pub passes: u64,
     pub cut_priority: Option<i32>,
 }
@@ -78,6 +79,10 @@ pub fn is_full(gauges: &Gauges, marks: &Watermarks) -> bool {
 impl Watch {
     pub fn condition(&self) -> PoolCondition {
         self.condition
+    }
+
+    pub fn cut_priority(&self) -> Option<i32> {
+        self.cut_priority
     }
 
     /// None unless the pool is saturated.
@@ -137,26 +142,25 @@ impl Watch {
         let step = (STEP * f64::from(marks.waiting)).max(1.0);
         let are_all_full = engines.iter().all(|engine| is_full(&engine.gauges, marks));
         let rooms = engines.iter().filter(|engine| engine.is_new).map(|Measured { gauges, .. }| {
-            let room = self.room(gauges, step, kv_target);
+            let room = self.room(gauges, (step, can_grow), kv_target);
             // Requests go round a full engine, so its backlog must not idle the others.
             if are_all_full { room } else { room.max(-step) }
         });
         Some(Verdict {
             room: rooms.sum::<f64>() * demand.serving as f64 / count,
-            pace_tokens: demand
-                .shares
-                .has_quiet
+            pace_tokens: (demand.shares.has_quiet && !can_grow)
                 .then(|| self.pace(kv_usage, kv_target) * demand.serving as f64),
-            passes: (2 * demand.serving as u64).max(running as u64 / 32),
+            passes: (4 * demand.serving as u64).max(running as u64 / 32),
             cut_priority: self.cut_priority,
         })
     }
 
-    fn room(&self, gauges: &Gauges, step: f64, kv_target: f64) -> f64 {
+    fn room(&self, gauges: &Gauges, (step, can_grow): (f64, bool), kv_target: f64) -> f64 {
         let running = gauges.running as f64;
         let by_queue = (step + running / 64.0) * self.boost - gauges.waiting as f64;
         let by_cache = KV_GAIN * running.max(1.0) * (kv_target / gauges.kv_usage.max(f64::EPSILON) - 1.0);
-        by_queue.min(by_cache)
+        // Where the pool can grow, the queue is left to form: it is what asks for more engines.
+        by_cache.min(if can_grow { running.max(step) } else { by_queue })
     }
 
     fn pace(&mut self, kv_usage: f64, kv_target: f64) -> f64 {

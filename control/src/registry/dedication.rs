@@ -60,6 +60,15 @@ pub(super) async fn check(db: &Client, pool: &Pool) -> Result<()> {
     Ok(())
 }
 
+/// For a pool that its owner is about to lose.
+pub(super) fn check_left_behind(pool: &Pool) -> Result<()> {
+    let Some(model) = pool.models.first() else { return Ok(()) };
+    Err(Error::Conflict(format!(
+        "the pool {:?} runs {model:?} for its owner, who would be sent to a shared pool; clear its models first",
+        pool.id
+    )))
+}
+
 /// For a model that is about to be written, and its pool.
 pub(super) fn check_model(model: &Model, pool: &Pool) -> Result<()> {
     match &pool.owner {

@@ -38,7 +38,10 @@ fn read(row: &Row) -> Result<Pool> {
     let kv_tokens = row.try_get::<_, Option<i64>>("kv_tokens")?.map(i64::unsigned_abs);
     Ok(Pool {
         id: row.try_get("id")?,
-        reservations: reservations::read(row, kv_tokens.unwrap_or(0) * urls.len() as u64)?,
+        reservations: reservations::read(
+            row,
+            kv_tokens.unwrap_or(0) * draining.iter().filter(|&&draining| !draining).count() as u64,
+        )?,
         engines: urls.into_iter().zip(draining).map(engine).collect(),
         owner: row.try_get("owner")?,
         models: row.try_get("models")?,
@@ -49,6 +52,7 @@ fn read(row: &Row) -> Result<Pool> {
         kv_tokens,
         condition: PoolCondition::Unmeasured,
         queued: 0,
+        cut_priority: None,
     })
 }
 
@@ -114,7 +118,10 @@ pub async fn change(edit: &mut Edit, id: &str, change: &PoolChange) -> Result<Po
     let update = "UPDATE pools SET (max_replicas, max_waiting, max_kv_percent, metrics_port, kv_tokens) = ($2, $3, $4, $5, $6)
                   WHERE id = $1";
     edit.db.execute(update, &values).await?;
-    let owner = change.owner.clone().unwrap_or(old.owner);
+    let owner = change.owner.clone().unwrap_or(old.owner.clone());
+    if owner != old.owner && change.models.is_none() {
+        dedication::check_left_behind(&old)?;
+    }
     if change.owner.is_some() || change.models.is_some() {
         dedication::write(&edit.db, id, owner.as_deref(), change.models.as_ref().unwrap_or(&old.models))
             .await?;
@@ -137,11 +144,7 @@ pub async fn delete(edit: &mut Edit, id: &str) -> Result<Pool> {
             held.tenant
         )));
     }
-    if let Some(model) = pool.models.first() {
-        return Err(Error::Conflict(format!(
-            "the pool {id:?} runs {model:?} for its owner, who would be sent to a shared pool; clear its models first"
-        )));
-    }
+    dedication::check_left_behind(&pool)?;
     edit.db.execute("DELETE FROM pools WHERE id = $1", &[&id]).await?;
     edit.audit("pool.delete", None, id, &json!({})).await?;
     edit.items.push(Item::RemovePool(id.parse()?));

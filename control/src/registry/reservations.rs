@@ -13,7 +13,7 @@ pub(super) const COLUMNS: &str = "
     ARRAY(SELECT percent FROM reservations WHERE pool = id ORDER BY tenant) AS percents,
     ARRAY(SELECT cache_tokens FROM reservations WHERE pool = id ORDER BY tenant) AS caches";
 
-/// `kv_tokens` is of all the pool's engines together.
+/// `kv_tokens` is of all the pool's engines that are not draining.
 pub(super) fn read(row: &Row, kv_tokens: u64) -> Result<Vec<Reservation>> {
     let (holders, percents, caches): (Vec<String>, Vec<i32>, Vec<i64>) =
         (row.try_get("holders")?, row.try_get("percents")?, row.try_get("caches")?);
@@ -44,7 +44,7 @@ pub(super) fn item(reservation: &Reservation) -> Result<catalog::Reservation> {
 pub(super) fn check(pool: &Pool) -> Result<()> {
     let id = &pool.id;
     if pool.reservations.iter().any(|held| held.cache_tokens > 0)
-        && (pool.kv_tokens.is_none() || pool.engines.is_empty())
+        && (pool.kv_tokens.is_none() || pool.engines.iter().all(|engine| engine.draining))
     {
         return Err(Error::Conflict(format!(
             "cache_tokens are reserved in the pool {id:?}, which takes an engine and the size of its KV cache; \

@@ -135,7 +135,8 @@ async fn a_migration_that_waits_for_a_long_reader_holds_up_no_settlement() {
     let db = Database::new().await;
     let (reader, mut migrator) = (db::connect(&db.url).await.unwrap(), db::connect(&db.url).await.unwrap());
     reader.batch_execute("BEGIN; SELECT FROM balances").await.unwrap();
-    let scripts = [&db::MIGRATIONS[..], &[("V4__later", "ALTER TABLE balances ADD later integer")]].concat();
+    let name = format!("V{}__later", db::MIGRATIONS.len() + 1);
+    let scripts = [&db::MIGRATIONS[..], &[(&*name, "ALTER TABLE balances ADD later integer")]].concat();
     let settling = async {
         let waiters = "SELECT FROM pg_locks WHERE relation = 'balances'::regclass AND NOT granted";
         while db.rows(waiters).await.is_empty() {}
@@ -143,6 +144,6 @@ async fn a_migration_that_waits_for_a_long_reader_holds_up_no_settlement() {
         reader.batch_execute("COMMIT").await.unwrap();
     };
     let both = async { tokio::join!(db::migrate_to(&mut migrator, &scripts), settling).0 };
-    assert_eq!(timeout(PATIENCE, both).await.unwrap().unwrap(), (3, 4));
+    assert_eq!(timeout(PATIENCE, both).await.unwrap().unwrap(), (4, 5));
     assert!(db.term.is_valid());
 }

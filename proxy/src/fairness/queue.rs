@@ -4,19 +4,18 @@
 mod tests;
 
 use std::{
-    collections::{BTreeSet, HashMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
     mem,
-    sync::{
-        Arc,
-        atomic::{AtomicI64, AtomicU64, Ordering::Relaxed},
-    },
+    sync::Arc,
 };
 
 use saltgate_core::{
     catalog::Tenant,
     ids::TenantId,
-    load::{Position, TenantLoad, Terms},
+    load::{OUTPUT_SERVICE, Position, TenantLoad, Terms},
 };
+
+use super::tab::{Grant, Size, Tab};
 
 /// However slowly the queue drains, this many may wait.
 const LEAST_PLACES: usize = 32;
@@ -24,6 +23,12 @@ const LEAST_PLACES: usize = 32;
 const FEW: usize = 4;
 /// The rate at which the queue drains is a mean over about this time.
 const DRAIN_MS: f64 = 1_000.0;
+/// Each request that ends pays off this much of a pass, so passes alone cannot overfill a pool.
+const PASS_PER_RELEASE: f64 = 0.5;
+/// And all are paid off in this time, for a pool in which nothing ends.
+const PASSES_RENEW_MS: f64 = 5_000.0;
+/// A stream that takes longer to begin holds up no other.
+const UNBEGUN_MS: u64 = 500;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Bounds {
@@ -44,47 +49,6 @@ pub struct Totals {
     pub sent: u64,
     pub shed: u64,
     pub left: u64,
-}
-
-/// What a tenant's open requests write without the queue.
-#[derive(Default)]
-struct Tab {
-    /// Since the last report.
-    service: AtomicI64,
-    open: AtomicU64,
-}
-
-/// One request that may go, and is open until this is dropped.
-pub struct Grant {
-    tab: Arc<Tab>,
-    charged: i64,
-    /// What it counts in `Queue::unbegun`.
-    unbegun: i64,
-}
-
-impl Grant {
-    pub fn has_begun(&self) -> bool {
-        self.unbegun == 0
-    }
-
-    /// Makes the request's service so far this much in all.
-    pub fn charge(&mut self, service: i64) {
-        self.tab.service.fetch_add(service - mem::replace(&mut self.charged, service), Relaxed);
-    }
-}
-
-impl Drop for Grant {
-    fn drop(&mut self) {
-        self.tab.open.fetch_sub(1, Relaxed);
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Size {
-    /// A guess, until the engine has counted them.
-    pub prompt_tokens: i64,
-    /// Only a stream shows when its prompt has been read.
-    pub is_stream: bool,
 }
 
 struct Waiter<W> {
@@ -108,15 +72,19 @@ struct Party<W> {
 
 pub struct Queue<W> {
     bounds: Bounds,
-    /// Its `room` and `passes` are what is left of them.
+    /// Its `room` is what is left.
     terms: Option<Terms>,
+    /// Passes that are not paid off.
+    passed: f64,
     positions: HashMap<TenantId, Position>,
     parties: HashMap<TenantId, Party<W>>,
     /// Those with a waiter.
     backlogged: BTreeSet<TenantId>,
     numbers: u64,
-    /// The prompt tokens of streams that have been sent, and have had no event.
-    unbegun: i64,
+    /// The prompt tokens of streams that have been sent, and have had no event, by the time of their terms.
+    unbegun: BTreeMap<u64, i64>,
+    /// What is left over of the service that unseen choices are presumed to get.
+    presumed: f64,
     totals: Totals,
     /// How many the queue could send within half of the longest wait.
     drain: f64,
@@ -128,23 +96,37 @@ pub struct Queue<W> {
 impl<W> Party<W> {
     fn now(&self) -> Position {
         Position {
-            lead: self.position.lead + self.tab.service.load(Relaxed) as f64 / f64::from(self.weight),
+            lead: self.position.lead + self.tab.service() as f64 / f64::from(self.weight),
             ..self.position
         }
     }
 
     /// No tenant gets the last half of the passes to itself, since a new flood looks like a quiet tenant at first.
-    fn may_pass(&self, terms: &Terms) -> bool {
+    fn may_pass(&self, terms: &Terms, passed: f64) -> bool {
         let is_cut = terms.cut_priority.is_some_and(|cut| self.priority >= cut);
         let is_within_share = self.position.is_owed || !(self.position.is_over || is_cut);
-        is_within_share && self.waiters.len() <= FEW && self.passes < terms.passes
+        is_within_share
+            && self.waiters.len() <= FEW
+            && (self.passes + 1) as f64 <= terms.passes as f64 - passed
     }
 }
 
 impl<W> Queue<W> {
     pub fn new(bounds: Bounds) -> Self {
-        let (terms, positions, parties, backlogged, numbers, unbegun, totals, drain, followed, decided) =
-            Default::default();
+        let (
+            terms,
+            positions,
+            parties,
+            backlogged,
+            numbers,
+            unbegun,
+            passed,
+            presumed,
+            totals,
+            drain,
+            followed,
+            decided,
+        ) = Default::default();
         Self {
             bounds,
             terms,
@@ -153,6 +135,8 @@ impl<W> Queue<W> {
             backlogged,
             numbers,
             unbegun,
+            passed,
+            presumed,
             totals,
             drain,
             followed,
@@ -182,7 +166,7 @@ impl<W> Queue<W> {
         self.backlogged.insert(tenant.id.clone());
         self.totals.waiting += 1;
         self.dispatch();
-        if self.totals.waiting as usize > (self.drain as usize).max(LEAST_PLACES).min(self.bounds.places) {
+        if self.totals.waiting as usize > self.places() {
             self.shed_one();
         }
         self.numbers
@@ -199,7 +183,9 @@ impl<W> Queue<W> {
 
     /// The request has had its first event, or will have none.
     pub fn begin(&mut self, grant: &mut Grant) {
-        self.unbegun -= mem::take(&mut grant.unbegun);
+        if let Some((at_ms, tokens)) = grant.unbegun.take() {
+            self.unbegun.entry(at_ms).and_modify(|unbegun| *unbegun -= tokens);
+        }
         self.dispatch();
     }
 
@@ -207,6 +193,7 @@ impl<W> Queue<W> {
         if let Some(terms) = &mut self.terms {
             terms.room += 1.0;
         }
+        self.passed = (self.passed - PASS_PER_RELEASE).max(0.0);
         self.dispatch();
     }
 
@@ -218,14 +205,26 @@ impl<W> Queue<W> {
     /// Returns the tenants to report, and the places that went unused while requests waited.
     pub fn follow(&mut self, mut terms: Option<Terms>, now_ms: u64) -> (Vec<TenantLoad>, f64) {
         let (then_ms, sent) = mem::replace(&mut self.followed, (now_ms, self.totals.sent));
+        let elapsed_ms = now_ms.saturating_sub(then_ms) as f64;
         let unused = self.terms.as_ref().map_or(0.0, |terms| terms.room.max(0.0));
         let spare = if self.backlogged.is_empty() || self.is_paced() { 0.0 } else { unused.floor() };
         self.drain = match self.terms {
             Some(_) => {
                 let sent = (self.totals.sent - sent) as f64 * self.bounds.wait_ms as f64 / 2.0 / DRAIN_MS;
-                self.drain * (-(now_ms.saturating_sub(then_ms) as f64) / DRAIN_MS).exp() + sent
+                self.drain * (-elapsed_ms / DRAIN_MS).exp() + sent
             }
             None => self.bounds.places as f64,
+        };
+        self.unbegun.retain(|at_ms, _| now_ms < at_ms + UNBEGUN_MS);
+        let tokens = self.terms.as_ref().map_or(0.0, |terms| terms.tokens_per_second) * elapsed_ms / 1e3;
+        let presumed = self.presumed + OUTPUT_SERVICE as f64 * tokens;
+        self.presumed = presumed.fract();
+        self.passed = match (&self.terms, &terms) {
+            // A cut is made for the sake of the tiers above it.
+            (Some(old), Some(new)) if old.cut_priority == new.cut_priority || new.cut_priority.is_none() => {
+                (self.passed - old.passes as f64 * elapsed_ms / PASSES_RENEW_MS).max(0.0)
+            }
+            _ => 0.0,
         };
         self.positions.clear();
         if let Some(terms) = &mut terms {
@@ -237,7 +236,7 @@ impl<W> Queue<W> {
 
         let mut loads = Vec::new();
         self.parties.retain(|id, party| {
-            let (service, open) = (party.tab.service.swap(0, Relaxed), party.tab.open.load(Relaxed));
+            let (service, open) = (party.tab.settle(presumed as i64), party.tab.open());
             party.position = self.positions.get(id).copied().unwrap_or_default();
             (party.position.lead, party.passes) =
                 (party.position.lead + service as f64 / f64::from(party.weight), 0);
@@ -257,34 +256,40 @@ impl<W> Queue<W> {
     fn dispatch(&mut self) {
         while let Some((tenant, needs_pass)) = self.next() {
             if let Some(terms) = &mut self.terms {
-                (terms.room, terms.passes) = (terms.room - 1.0, terms.passes - u64::from(needs_pass));
+                terms.room -= 1.0;
             }
+            self.passed += f64::from(u8::from(needs_pass));
             let Some((party, Waiter { size, handle, .. })) = self.remove(&tenant, 0, None) else { return };
             party.passes += u64::from(needs_pass);
-            party.tab.open.fetch_add(1, Relaxed);
-            let unbegun = if size.is_stream { size.prompt_tokens } else { 0 };
-            let mut grant = Grant { tab: party.tab.clone(), charged: 0, unbegun };
-            grant.charge(size.prompt_tokens);
-            self.unbegun += unbegun;
+            let mut grant = party.tab.grant(size);
+            if size.unseen_choices == 0 {
+                grant.unbegun = Some((self.followed.0, size.prompt_tokens));
+                *self.unbegun.entry(self.followed.0).or_default() += size.prompt_tokens;
+            }
             self.decided.push((handle, Some(grant)));
         }
     }
 
+    fn places(&self) -> usize {
+        (self.drain as usize).max(LEAST_PLACES).min(self.bounds.places)
+    }
+
     fn is_paced(&self) -> bool {
         let most = self.terms.as_ref().and_then(|terms| terms.pace_tokens);
-        self.unbegun > 0 && most.is_some_and(|most| self.unbegun as f64 >= most)
+        most.is_some_and(|most| self.unbegun.values().sum::<i64>() as f64 >= most)
     }
 
     /// Whose first request goes now, and whether by a pass.
     fn next(&self) -> Option<(TenantId, bool)> {
         let Some(terms) = &self.terms else { return self.backlogged.first().map(|id| (id.clone(), false)) };
-        // By control's figures alone, as the horizon is, or a tenant that waits on two proxies would stop itself.
+        let is_paced = self.is_paced();
         let has_room = |id| {
-            terms.room >= 1.0
-                && !self.is_paced()
-                && self.positions.get(id).copied().unwrap_or_default().is_within(terms.horizon)
+            // By control's figures alone, as the horizon is, or a tenant that waits on two proxies would stop itself.
+            let position = self.positions.get(id).copied().unwrap_or_default();
+            terms.room >= 1.0 && position.is_within(terms.horizon) && (position.is_owed || !is_paced)
         };
-        let able = self.waiting().filter(|&(id, party, _)| has_room(id) || party.may_pass(terms));
+        let able =
+            self.waiting().filter(|&(id, party, _)| has_room(id) || party.may_pass(terms, self.passed));
         let order = |(_, party, position): &(_, &Party<W>, Position)| {
             (!position.is_owed, position.lead, party.waiters[0].number)
         };
@@ -296,7 +301,10 @@ impl<W> Queue<W> {
     /// the lowest tier, then the latest.
     fn shed_one(&mut self) {
         let order = |(_, party, position): &(_, &Party<W>, Position)| {
-            let (places, last) = (party.waiters.len() as f64 / f64::from(party.weight), party.waiters.back());
+            // Half of the queue is safe for a tenant that is owed. With all of it, its flood would shut others out.
+            let exposed =
+                party.waiters.len().saturating_sub(if position.is_owed { self.places() / 2 } else { 0 });
+            let (places, last) = (exposed as f64 / f64::from(party.weight), party.waiters.back());
             (places, !position.is_owed, position.is_over, party.priority, last.map(|waiter| waiter.number))
         };
         let victim = self.waiting().reduce(|a, b| if order(&b) > order(&a) { b } else { a });

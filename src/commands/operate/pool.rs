@@ -14,6 +14,7 @@ const POOLS: &[Column] = &[
     text("id"),
     text("condition"),
     number("queued"),
+    number("cut_priority"),
     number("max_waiting"),
     number("max_kv_percent"),
     number("max_replicas"),

@@ -44,7 +44,7 @@ fn engines_and_models_come_and_go_without_a_restart() {
     let mut actions = column(&cli_json(&stack, "log"), "action");
     actions.retain(|action| ["pool", "engine", "model"].iter().any(|kind| action.starts_with(kind)));
     let expected = "pool.create model.create engine.change engine.add engine.remove model.change model.delete pool.delete";
-    assert_eq!(actions[2..].join(" "), expected);
+    assert_eq!(actions[3..].join(" "), expected);
 }
 
 #[test]

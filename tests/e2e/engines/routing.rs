@@ -30,6 +30,13 @@ fn a_trust_group_keeps_to_one_engine_until_that_is_loaded_or_drained() {
         assert_eq!(home(&stack, 1, &colleague), home(&stack, 0, key));
     }
 
+    let wait_until_unloaded = || {
+        let foreign =
+            |proxy| stack.metrics(Part::Proxy(proxy)).sum("saltgate_proxy_engine_foreign_requests", &[]);
+        wait_until("no proxy knows of another's request", || foreign(0) + foreign(1) == 0.0);
+    };
+    wait_until_unloaded();
+
     // Under load the group fills its first engine, then its second, and only then reaches the third.
     let (streams, engines): (Vec<_>, Vec<_>) = (0..9).map(|_| open_held(&stack, &keys[0])).unzip();
     let (second, third) = (engines[4], engines[8]);
@@ -39,8 +46,7 @@ fn a_trust_group_keeps_to_one_engine_until_that_is_loaded_or_drained() {
 
     let url = stack.sims[0].url();
     assert!(stack.admin().set_draining(&stack.pool, &url, true).unwrap().unconfirmed.is_empty());
-    assert_eq!(homes(1), [second, 1, 2], "only the drained engine's group moves, and to its second choice");
-    assert_ne!(home(&stack, 0, &keys[0]), 0);
+    assert!([homes(0), homes(1)].iter().flatten().all(|&engine| engine != 0));
     let open_there = || {
         let pool = stack.admin().pool(&stack.pool).unwrap();
         let engine = pool.engines.iter().find(|engine| engine.url == url).unwrap();
@@ -54,9 +60,12 @@ fn a_trust_group_keeps_to_one_engine_until_that_is_loaded_or_drained() {
     wait_until("the drained engine is reported idle", || open_there() == 0);
     assert_eq!(homes(0), [second; 3]);
 
-    stack.admin().set_draining(&stack.pool, &url, false).unwrap();
     stack.admin().add_engine(&stack.pool, &stack.sims[third].url()).unwrap();
     stack.wait_ready();
+    wait_until_unloaded();
+    let moved = [homes(0), homes(1)];
+    assert_eq!(moved, [[second, 1, 2]; 2], "only the drained engine's group moves, and to its second choice");
+    stack.admin().set_draining(&stack.pool, &url, false).unwrap();
     assert_eq!([homes(0), homes(1)], [[0, 1, 2]; 2]);
 }
 

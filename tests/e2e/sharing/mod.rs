@@ -38,18 +38,6 @@ fn send(stack: &Stack, proxy: usize, tenant: &Tenant) -> Reply {
     stack.proxy(proxy).with_key(&tenant.key).post(CHAT, &stack.chat(json!({})))
 }
 
-/// Uses a pass, and then has had more than anyone. Returns how many requests were served.
-#[track_caller]
-fn go_over_share(stack: &Stack, tenant: &Tenant) -> usize {
-    let mut served = 0;
-    wait_until("the tenant is shed", || {
-        let reply = send(stack, 0, tenant);
-        served += usize::from(reply.status == 200);
-        reply.status != 200 && reply.refusal() == (503, SHED.into())
-    });
-    served
-}
-
 #[track_caller]
 fn wait_for_pressure(stack: &Stack, tenant: &Tenant, holds: impl Fn(&Pressure) -> bool) -> Pressure {
     let query = PressureQuery { tenant: Some(tenant.id.clone()), ..PressureQuery::default() };

@@ -11,21 +11,24 @@ fn start(wait_ms: u64) -> Stack {
     stack
 }
 
-/// With every tier cut, so that nobody passes. Returns a request that waits.
+/// Fills the engine's queue, and waits until the lowest tier gets no pass.
+fn jam(stack: &Stack, proxies: usize) {
+    show(stack, json!({"waiting": 100}));
+    wait_for_condition(stack, proxies, Saturated);
+    // Control cuts only a tier that it has seen in the pool.
+    send(stack, 0, &stack.tenant(json!({}), "1"));
+    wait_until("the tier is cut", || pool(stack).cut_priority.is_some());
+    // A change is confirmed after all that control has sent before it.
+    stack.tenant(json!({}), "0");
+}
+
+/// A request that waits in a jammed pool's queue.
 #[track_caller]
 fn queued(stack: &Stack, tenant: &Tenant, fields: Value) -> Connection {
-    let (before, client) = (pool(stack).queued, stack.client().with_key(&tenant.key));
-    wait_for("a request to wait", || {
-        let open =
-            || stack.metrics(Part::Proxy(0)).sum("saltgate_proxy_queue_exits_total", &[("exit", "sent")]);
-        let (sent, mut request) = (open(), client.open(CHAT, &stack.chat(fields.clone())));
-        wait_until("it is sent or waits", || open() > sent || pool(stack).queued > before);
-        if open() > sent {
-            request.reply().expect(200);
-            return None;
-        }
-        Some(request)
-    })
+    let before = pool(stack).queued;
+    let request = stack.client().with_key(&tenant.key).open(CHAT, &stack.chat(fields));
+    wait_until("it waits", || pool(stack).queued > before);
+    request
 }
 
 #[test]
@@ -49,14 +52,11 @@ fn the_tenant_over_its_share_is_shed_first_on_every_proxy_and_then_the_lowest_ti
     // Now tenants within their share are all that keeps the pool past its watermark.
     stack.sim().release();
     assert!(held.reply().is_done());
-    show(&stack, json!({"waiting": 100}));
-    let newcomer = |tier: &str| {
-        let tenant = stack.tenant(json!({}), "1");
-        cli(&stack, &format!("tenant set {} --tier {tier}", tenant.id)).ok();
-        send(&stack, 0, &tenant).status
-    };
-    wait_until("the lowest tier is shed", || newcomer("shared") == 503);
-    assert_eq!(newcomer("reserved"), 200);
+    let higher = stack.tenant(json!({}), "1");
+    cli(&stack, &format!("tenant set {} --tier reserved", higher.id)).ok();
+    jam(&stack, 2);
+    assert_eq!(send(&stack, 0, &stack.tenant(json!({}), "1")).refusal(), (503, SHED.into()));
+    send(&stack, 0, &higher).expect(200);
 
     stack.sim().clear_faults();
     wait_for_condition(&stack, 2, Normal);
@@ -68,8 +68,7 @@ fn the_tenant_over_its_share_is_shed_first_on_every_proxy_and_then_the_lowest_ti
 #[test]
 fn a_request_waits_its_turn_and_one_that_leaves_the_queue_pays_nothing() {
     let stack = start(60_000);
-    show(&stack, json!({"waiting": 100}));
-    wait_for_condition(&stack, 2, Saturated);
+    jam(&stack, 2);
     let [patient, hasty, revoked] = [(); 3].map(|()| stack.tenant(json!({"streams": 1}), "1"));
     let mut waiting = queued(&stack, &patient, json!({"stream": true}));
     assert_eq!(
@@ -109,21 +108,19 @@ fn a_shed_request_uses_none_of_its_tenants_limits_and_operators_see_sheds_and_ab
     drop(aborted);
     let engine_ms = stack.bill(&id).duration_ms;
 
-    show(&stack, json!({"waiting": 100}));
-    wait_for_condition(&stack, 2, Saturated);
-    let served = go_over_share(&stack, &stack.first) as u64;
-    cli(&stack, &format!("tenant set {} --rpm {} --streams 1", stack.first.id, served + 3)).ok();
+    jam(&stack, 2);
+    let shed = || stack.metrics(Part::Proxy(0)).sum("saltgate_proxy_refusals_total", &[("code", SHED)]);
+    let shed_before = shed();
+    cli(&stack, &format!("tenant set {} --rpm 3 --streams 1", stack.first.id)).ok();
     (0..9).for_each(|_| assert_eq!(send(&stack, 0, &stack.first).refusal(), (503, SHED.into())));
 
-    let pressure = wait_for_pressure(&stack, &stack.first, |pressure| {
-        (pressure.shed, pressure.requests) == (10, served + 1)
-    });
+    let pressure =
+        wait_for_pressure(&stack, &stack.first, |pressure| (pressure.shed, pressure.requests) == (9, 1));
     assert_eq!((pressure.aborted, pressure.aborted_engine_ms), (1, engine_ms));
-    assert!((pressure.shed_rate - 10.0 / (served + 11) as f64).abs() < 1e-3, "{pressure:?}");
-    assert!((pressure.abort_rate - 1.0 / (served + 1) as f64).abs() < 1e-3, "{pressure:?}");
-    assert_eq!(cli(&stack, "tenant pressure --json").json(), json!([pressure]));
+    assert_eq!((pressure.shed_rate, pressure.abort_rate), (0.9, 1.0));
+    assert!(cli(&stack, "tenant pressure --json").json().as_array().unwrap().contains(&json!(pressure)));
     assert_eq!(cli(&stack, "tenant pressure --to 2020-01-01 --json").json(), json!([]));
-    assert_eq!(stack.metrics(Part::Proxy(0)).sum("saltgate_proxy_refusals_total", &[("code", SHED)]), 10.0);
+    assert_eq!(shed(), shed_before + 9.0);
 }
 
 #[test]
@@ -134,8 +131,8 @@ fn a_pool_that_can_grow_is_not_shed_for_its_queue() {
     wait_for_condition(&stack, 2, Growing);
     (0..20).for_each(|_| drop(send(&stack, 0, &stack.first).expect(200)));
     cli(&stack, "pool set main --max-replicas none").ok();
-    wait_for_condition(&stack, 2, Saturated);
-    go_over_share(&stack, &stack.first);
+    jam(&stack, 2);
+    assert_eq!(send(&stack, 0, &stack.first).refusal(), (503, SHED.into()));
     assert_eq!(
         stack.metrics(Part::Control(0)).sum("saltgate_control_pools", &[("condition", "saturated")]),
         1.0
@@ -148,8 +145,7 @@ fn a_pool_that_can_grow_is_not_shed_for_its_queue() {
 fn without_metrics_or_without_control_the_queue_opens() {
     let stack = start(60_000);
     let saturate = || {
-        show(&stack, json!({"waiting": 100}));
-        wait_for_condition(&stack, 2, Saturated);
+        jam(&stack, 2);
         queued(&stack, &stack.first, json!({}))
     };
     let mut waiting = saturate();
@@ -170,8 +166,7 @@ fn without_metrics_or_without_control_the_queue_opens() {
 fn a_proxy_that_stops_answers_its_queue_and_bills_none_of_it() {
     let builder = Stack::builder().watched().proxy_setting("relay.shutdown_grace_ms", 0);
     let stack = builder.proxy_setting("queue_wait_ms", 60_000).start();
-    show(&stack, json!({"waiting": 100}));
-    wait_for_condition(&stack, 1, Saturated);
+    jam(&stack, 1);
     let mut waiting = queued(&stack, &stack.first, json!({}));
     stack.signal(Part::Proxy(0), Signal::SIGTERM);
     let reply = waiting.reply();

@@ -21,6 +21,7 @@ fn a_pool_is_never_oversold_and_a_working_set_counts_towards_it() {
     cli(&stack, &format!("pool reserve main {b} --percent 35")).ok();
     for (line, cause) in [
         (format!("pool remove-engine main {spare}"), "125%"),
+        (format!("pool drain main {spare}"), "125%"),
         ("pool set main --kv-tokens 32000".into(), "125%"),
         ("pool set main --kv-tokens none".into(), "the size of its KV cache"),
         (format!("pool reserve main {a} --percent 0"), "percent is between 1 and 100"),
@@ -74,7 +75,8 @@ fn a_dedicated_pool_serves_its_owner_alone_and_is_never_made_up_for() {
         (format!("model set {model} --pool own"), "its owner must be"),
         (private.into(), "its owner must be"),
         (format!("{private} --owner {}", stranger.id), "its owner must be"),
-        ("pool set own --owner none".into(), "only for a pool that has an owner"),
+        (format!("pool set own --owner none --model {model}"), "only for a pool that has an owner"),
+        (format!("pool set own --owner {}", stranger.id), "would be sent to a shared pool"),
         (format!("model delete {model}"), "dedicated pool"),
         ("pool delete own".into(), "would be sent to a shared pool"),
     ] {

@@ -11,7 +11,8 @@ use saltgate_core::load::{EngineId, OUTPUT_SERVICE, PoolLoad};
 use saltgate_core::money::Money;
 use saltgate_core::sync::Session;
 use saltgate_core::timing::Timing;
-use saltgate_proxy::fairness::queue::{Bounds, Exit, Grant, Queue, Size};
+use saltgate_proxy::fairness::queue::{Bounds, Exit, Queue};
+use saltgate_proxy::fairness::{Grant, Size};
 use saltgate_sim::batch::{Batcher, Order, SequenceId};
 
 const ENGINES: usize = 2;
@@ -29,6 +30,7 @@ pub struct Client {
     pub output: f64,
     pub proxies: Range<usize>,
     pub weight: u32,
+    pub is_stream: bool,
 }
 
 #[derive(Clone, Default)]
@@ -55,6 +57,7 @@ struct Request {
     came_ms: u64,
     prompt: u32,
     output: u32,
+    is_stream: bool,
     tokens: u32,
     grant: Option<Grant>,
 }
@@ -72,6 +75,7 @@ struct Replica {
     /// When the step under way ends.
     busy_until_ms: Option<f64>,
     requests: HashMap<SequenceId, Request>,
+    output_tokens: u64,
 }
 
 struct World {
@@ -87,7 +91,7 @@ struct World {
 
 impl Client {
     pub fn new(name: &'static str, rate: f64) -> Self {
-        Self { name, rate, prompt: 1_150.0, output: 210.0, proxies: 0..2, weight: 1 }
+        Self { name, rate, prompt: 1_150.0, output: 210.0, proxies: 0..2, weight: 1, is_stream: true }
     }
 
     fn tenant(&self) -> Tenant {
@@ -143,6 +147,7 @@ impl Run {
                 batcher: Batcher::new(timing.clone()).unwrap(),
                 busy_until_ms: None,
                 requests: [].into(),
+                output_tokens: 0,
             }),
             outcomes: vec![Outcome::default(); self.clients.len()],
             prompts: 0,
@@ -166,6 +171,7 @@ impl Run {
                         came_ms: now_ms,
                         prompt,
                         output,
+                        is_stream: client.is_stream,
                         tokens: 0,
                         grant: None,
                     });
@@ -188,7 +194,10 @@ impl World {
             return self.send(request);
         }
         // A guess from the body's size is this far off.
-        let size = Size { prompt_tokens: i64::from(request.prompt) * 4 / 3, is_stream: true };
+        let size = Size {
+            prompt_tokens: i64::from(request.prompt) * 4 / 3,
+            unseen_choices: (!request.is_stream).into(),
+        };
         let number = proxy.queue.join(&self.tenants[client], size, request);
         proxy.deadlines.push_back((self.now_ms + BOUNDS.wait_ms, client, number));
     }
@@ -222,7 +231,7 @@ impl World {
     }
 
     fn run_engine(&mut self, engine: usize) {
-        let (Replica { batcher, busy_until_ms, requests }, now_ms) =
+        let (Replica { batcher, busy_until_ms, requests, output_tokens }, now_ms) =
             (&mut self.replicas[engine], self.now_ms);
         if busy_until_ms.is_some_and(|until_ms| until_ms > now_ms as f64) {
             return;
@@ -231,7 +240,7 @@ impl World {
             batcher.end_step(|token| {
                 let request = requests.get_mut(&token.sequence).unwrap();
                 let (outcome, is_first) = (&mut self.outcomes[request.client], request.tokens == 0);
-                request.tokens += 1;
+                (request.tokens, *output_tokens) = (request.tokens + 1, *output_tokens + 1);
                 if is_first {
                     outcome.ttfts_ms.push(now_ms - request.came_ms);
                 }
@@ -239,7 +248,7 @@ impl World {
                     outcome.service +=
                         OUTPUT_SERVICE as f64 + if is_first { request.prompt.into() } else { 0.0 };
                 }
-                if let Some(grant) = &mut request.grant {
+                if let Some(grant) = request.grant.as_mut().filter(|_| request.is_stream || token.is_last) {
                     if is_first {
                         self.proxies[request.proxy].queue.begin(grant);
                     }
@@ -259,10 +268,9 @@ impl World {
 
     fn scrape(&mut self) {
         for target in self.loads.targets() {
-            let gauges = self.replicas[(0..ENGINES).find(|&engine| url(engine) == target.url).unwrap()]
-                .batcher
-                .gauges();
-            self.loads.scraped(&target, Ok(Scrape { gauges, kv_tokens: None }), self.now_ms);
+            let replica = &self.replicas[(0..ENGINES).find(|&engine| url(engine) == target.url).unwrap()];
+            let (gauges, output_tokens) = (replica.batcher.gauges(), Some(replica.output_tokens));
+            self.loads.scraped(&target, Ok(Scrape { gauges, kv_tokens: None, output_tokens }), self.now_ms);
             if WINDOW_MS.contains(&self.now_ms) {
                 let scrapes = (WINDOW_MS.end - WINDOW_MS.start) / SCRAPE_MS * ENGINES as u64;
                 self.outcomes

@@ -27,7 +27,7 @@ fn tenant(name: &str) -> Tenant {
 }
 
 fn size(prompt_tokens: i64) -> Size {
-    Size { prompt_tokens, is_stream: true }
+    Size { prompt_tokens, unseen_choices: 0 }
 }
 
 fn terms(passes: u64, positions: &[(&str, Position)]) -> Terms {
@@ -177,4 +177,60 @@ fn a_paced_pool_gets_few_prompts_at_a_time_and_a_pass_does_not_wait_for_them() {
     bench.queue.begin(&mut bench.open[0]);
     assert_eq!(bench.decided().0, ["flood"]);
     assert_eq!(bench.queue.follow(Some(terms(0, &[])), 100).1, 0.0, "room that pacing left is not spare");
+}
+
+#[test]
+fn pacing_holds_up_no_reservation_and_nobody_for_long() {
+    let owed = Position { is_owed: true, ..OVER };
+    let paced = || Terms { room: 50.0, pace_tokens: Some(1_000.0), ..terms(0, &[("holder", owed)]) };
+    let mut bench = Bench::new(paced());
+    ["slow", "other", "holder"].into_iter().for_each(|name| _ = bench.join(name, 5_000, 1));
+    assert_eq!(bench.decided().0, ["slow", "holder"]);
+    for (now_ms, sent) in [(499, vec![]), (500, vec!["other"])] {
+        bench.queue.follow(Some(paced()), now_ms);
+        assert_eq!(bench.decided().0, sent);
+    }
+    bench.join("other", 1, 1);
+    bench.queue.begin(&mut bench.open[0]);
+    assert!(bench.decided().0.is_empty(), "a prompt is taken off the count once");
+}
+
+#[test]
+fn a_reply_that_is_not_streamed_counts_while_it_runs_and_is_corrected_only_if_it_ends() {
+    let running = || Some(Terms { room: 9.0, tokens_per_second: 25.0, ..terms(0, &[]) });
+    let mut bench = Bench::new(running().unwrap());
+    (0..2)
+        .for_each(|_| _ = bench.queue.join(&tenant("a"), Size { prompt_tokens: 10, unseen_choices: 3 }, "a"));
+    bench.decided();
+    let report =
+        |bench: &mut Bench, now_ms| bench.queue.follow(running(), now_ms).0.pop().map(|load| load.service);
+    assert_eq!(
+        [1_000, 2_000].map(|now_ms| report(&mut bench, now_ms)),
+        [Some(2 * (10 + 150)), Some(2 * 150)]
+    );
+    bench.open[0].charge(300);
+    bench.open.clear();
+    assert_eq!([3_000, 4_000].map(|now_ms| report(&mut bench, now_ms)), [Some(300 - 310), None]);
+}
+
+#[test]
+fn a_tenant_that_is_owed_keeps_half_of_a_full_queue_against_any_crowd() {
+    let mut bench = Bench::new(terms(0, &[("holder", Position { is_owed: true, ..OVER })]));
+    bench.join("holder", 1, 20);
+    ["a", "b", "c", "d"].into_iter().for_each(|name| _ = bench.join(name, 1, 20));
+    assert!(!bench.decided().1.contains(&"holder"));
+    bench.join("holder", 1, 20);
+    assert_eq!(bench.decided().1.iter().filter(|name| **name == "holder").count(), 16);
+}
+
+#[test]
+fn passes_come_back_at_half_the_rate_at_which_requests_end_and_slowly_by_themselves() {
+    let full = || Terms { room: -100.0, ..terms(2, &[]) };
+    let mut bench = Bench::new(full());
+    ["a", "b", "c", "d", "e"].into_iter().for_each(|name| _ = bench.join(name, 1, 1));
+    assert_eq!([bench.release(1), bench.release(1)], [vec!["a", "b"], vec!["c"]]);
+    for (now_ms, sent) in [(2_000, vec![]), (2_600, vec!["d"])] {
+        bench.queue.follow(Some(full()), now_ms);
+        assert_eq!(bench.decided().0, sent);
+    }
 }
