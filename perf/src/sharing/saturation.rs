@@ -22,7 +22,7 @@ const USUAL: [&str; 2] = ["lognormal:1150,1100,16,6000", "lognormal:210,160,8,10
 const SMALL: [&str; 2] = ["100..300", "20..60"];
 const LARGE: [&str; 2] = ["3000..6000", "300..600"];
 /// Clients for each replica, of which the best gives the peak.
-const PEAK_CLIENTS: [usize; REPLICAS] = [240, 300, 360];
+const PEAK_CLIENTS: [usize; REPLICAS] = [270, 300, 330];
 /// Tokens count as goodput if their request's first came within this time.
 const GOOD_TTFT: Duration = Duration::from_secs(3);
 const FLOOD: f64 = 10.0;
@@ -50,7 +50,7 @@ pub fn run(saltgate: &Path, quick: bool) -> anyhow::Result<Findings> {
     let mut findings = Findings::new(quick, setting);
 
     let (peak, capacity) = bench.peak(&engines)?;
-    findings.add("Peak goodput, output tokens a second", peak, None);
+    findings.add("Peak goodput, prompt tokens + 2 × output tokens a second", peak, None);
     findings.add("Capacity, requests a second", capacity, None);
     let (quiet, flood) = (bench.tenant("quiet", "shared")?, bench.tenant("flood", "shared")?);
     let reserved = bench.tenant("reserved", "shared")?;
@@ -205,19 +205,20 @@ impl Bench {
         (self.window.end - self.window.start).as_secs_f64()
     }
 
+    /// In service, which depends less on the lengths that a phase happens to draw than output alone does.
     fn goodput(&self, samples: &[Sample]) -> f64 {
-        let is_good = |sample: &&Sample| {
-            sample.failure.is_none() && sample.first_token.is_some_and(|at| at - sample.sent <= GOOD_TTFT)
-        };
-        samples.iter().filter(is_good).map(|sample| sample.output_tokens).sum::<u64>() as f64 / self.seconds()
+        let is_timely = |sample: &Sample| sample.first_token.is_some_and(|at| at - sample.sent <= GOOD_TTFT);
+        self.service(samples.iter().filter(|sample| sample.failure.is_none() && is_timely(sample)))
+            / self.seconds()
     }
 
     /// As the clients saw it within the window.
-    fn service(&self, samples: &[Sample]) -> f64 {
-        let prompts =
-            samples.iter().filter(|sample| sample.first_token.is_some_and(|at| self.window.contains(&at)));
-        let output: u64 = samples.iter().map(|sample| sample.output_tokens).sum();
-        prompts.map(|sample| sample.prompt_tokens).sum::<u64>() as f64
-            + (OUTPUT_SERVICE as f64) * output as f64
+    fn service<'a>(&self, samples: impl IntoIterator<Item = &'a Sample>) -> f64 {
+        let service = |sample: &Sample| {
+            let has_begun = sample.first_token.is_some_and(|at| self.window.contains(&at));
+            (u64::from(has_begun) * sample.prompt_tokens + OUTPUT_SERVICE as u64 * sample.output_tokens)
+                as f64
+        };
+        samples.into_iter().map(service).sum()
     }
 }
