@@ -11,6 +11,7 @@ use crate::{
     ids::{KeyId, PoolId, TenantId, TrustGroupId},
     key::KeyHash,
     money::{Money, Prices},
+    revision::Digest,
     time::UnixMs,
 };
 
@@ -68,6 +69,9 @@ pub struct Tenant {
     /// Whether every reply is padded.
     #[serde(default)]
     pub padding: bool,
+    /// Whether it can use models that are in staging.
+    #[serde(default)]
+    pub tester: bool,
     pub limits: Limits,
 }
 
@@ -118,9 +122,83 @@ pub struct Model {
     /// Oldest first, future ones included, so that a new price takes effect without control.
     pub prices: Vec<DatedPrices>,
     pub created_at: UnixMs,
+    #[serde(default)]
+    pub state: State,
+    /// The kill switch.
+    #[serde(default)]
+    pub killed: bool,
+    #[serde(default)]
+    pub deprecated_at: Option<UnixMs>,
+    /// From then on it is served no more.
+    #[serde(default)]
+    pub sunset_at: Option<UnixMs>,
+    /// The tiers that can use it. Empty for all.
+    #[serde(default)]
+    pub tiers: Vec<String>,
+    #[serde(default = "yes")]
+    pub tools: bool,
+    #[serde(default)]
+    pub reasoning: bool,
+    #[serde(default)]
+    pub revision: Option<Digest>,
+    #[serde(default)]
+    pub adapter: Option<Adapter>,
+}
+
+fn yes() -> bool {
+    true
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    /// For test tenants only.
+    Staging,
+    #[default]
+    Live,
+    /// Served, with headers that say so.
+    Deprecated,
+    Retired,
+}
+
+impl State {
+    pub const ALL: [Self; 4] = [Self::Staging, Self::Live, Self::Deprecated, Self::Retired];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Staging => "staging",
+            Self::Live => "live",
+            Self::Deprecated => "deprecated",
+            Self::Retired => "retired",
+        }
+    }
+
+    /// Whether ordinary tenants are served.
+    pub fn is_public(self) -> bool {
+        matches!(self, Self::Live | Self::Deprecated)
+    }
+}
+
+/// What makes a model a LoRA adapter of another, whose pools, limits and prices it has.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Adapter {
+    pub base: Arc<str>,
+    /// Where engines find its files.
+    pub path: String,
 }
 
 impl Model {
+    /// Whether the tenant may know of it. To any other, it is as if it did not exist.
+    pub fn is_offered_to(&self, tenant: &Tenant) -> bool {
+        self.owner.as_ref().is_none_or(|owner| *owner == tenant.id)
+            && (self.state != State::Staging || tenant.tester)
+            && (self.tiers.is_empty() || self.tiers.iter().any(|tier| **tier == *tenant.tier))
+    }
+
+    pub fn is_retired_at(&self, now: UnixMs) -> bool {
+        self.state == State::Retired || self.sunset_at.is_some_and(|sunset| now >= sunset)
+    }
+
     /// None before the first price takes effect: such a model is not served.
     pub fn prices_at(&self, now: UnixMs) -> Option<Prices> {
         self.prices.iter().rev().find(|dated| dated.effective_at <= now).map(|dated| dated.prices)
@@ -154,7 +232,8 @@ impl Pool {
     }
 
     pub fn runs(&self, model: &Model) -> bool {
-        model.pool == self.id || self.models.iter().any(|name| **name == *model.name)
+        let base = model.adapter.as_ref().map_or(&model.name, |adapter| &adapter.base);
+        model.pool == self.id || self.models.iter().any(|name| **name == **base)
     }
 }
 

@@ -50,22 +50,30 @@ pub struct Gpu {
     /// What kernels can reach, which is less than the data sheet says.
     pub bandwidth_tb_per_s: f64,
     pub bf16_tflops: f64,
+    /// CUDA's compute capability, times ten.
+    pub capability: u32,
 }
 
 impl Gpu {
     /// The one card on which the reserve was calibrated.
-    pub const H100: Self = Self::new("h100-80gb", 79.19, 3.0, 800.0);
+    pub const H100: Self = Self::new("h100-80gb", 79.19, 3.0, 800.0, 90);
     pub const ALL: [Self; 6] = [
         Self::H100,
-        Self::new("h200-141gb", 139.8, 4.3, 800.0),
-        Self::new("a100-80gb", 79.2, 1.8, 250.0),
-        Self::new("a100-40gb", 39.4, 1.4, 250.0),
-        Self::new("l40s-48gb", 44.4, 0.78, 290.0),
-        Self::new("l4-24gb", 22.0, 0.27, 97.0),
+        Self::new("h200-141gb", 139.8, 4.3, 800.0, 90),
+        Self::new("a100-80gb", 79.2, 1.8, 250.0, 80),
+        Self::new("a100-40gb", 39.4, 1.4, 250.0, 80),
+        Self::new("l40s-48gb", 44.4, 0.78, 290.0, 89),
+        Self::new("l4-24gb", 22.0, 0.27, 97.0, 89),
     ];
 
-    const fn new(name: &'static str, memory_gib: f64, bandwidth_tb_per_s: f64, bf16_tflops: f64) -> Self {
-        Self { name, memory_gib, bandwidth_tb_per_s, bf16_tflops }
+    const fn new(
+        name: &'static str,
+        memory_gib: f64,
+        bandwidth_tb_per_s: f64,
+        bf16_tflops: f64,
+        capability: u32,
+    ) -> Self {
+        Self { name, memory_gib, bandwidth_tb_per_s, bf16_tflops, capability }
     }
 }
 

@@ -4,6 +4,10 @@ use std::fmt;
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use hkdf::Hkdf;
+use secrecy::{
+    ExposeSecret, SecretBox,
+    zeroize::{Zeroize, Zeroizing},
+};
 use sha2::Sha256;
 
 use crate::ids::TrustGroupId;
@@ -14,9 +18,11 @@ const MIN_MASTER_BYTES: usize = 32;
 #[error("the master secret must be at least {MIN_MASTER_BYTES} bytes in unpadded base64url")]
 pub struct InvalidMaster;
 
-/// The secret that every salt derives from. Only proxies read it.
-#[derive(Clone)]
-pub struct MasterSecret(Hkdf<Sha256>);
+/// The secret that every salt derives from, as HKDF's key. Only proxies read it, and it is wiped when dropped.
+pub struct MasterSecret {
+    key: SecretBox<[u8; 32]>,
+    fingerprint: String,
+}
 
 impl MasterSecret {
     /// The text of a new secret's file.
@@ -24,25 +30,47 @@ impl MasterSecret {
         BASE64_URL_SAFE_NO_PAD.encode(rand::random::<[u8; MIN_MASTER_BYTES]>())
     }
 
+    /// The first line is the secret. Any others are those that it replaces, which other proxies may still hold.
     pub fn from_text(text: &str) -> Result<Self, InvalidMaster> {
-        let bytes = BASE64_URL_SAFE_NO_PAD.decode(text.trim()).map_err(|_| InvalidMaster)?;
-        if bytes.len() < MIN_MASTER_BYTES { Err(InvalidMaster) } else { Ok(Self(Hkdf::new(None, &bytes))) }
+        let lines = text.trim_start_matches('\u{feff}').split_whitespace();
+        let keys = lines.map(extract).collect::<Result<Vec<_>, _>>()?;
+        let fingerprint = keys.iter().map(|key| derive(key, "fingerprint")).collect::<Vec<_>>().join(" ");
+        Ok(Self { key: keys.into_iter().next().ok_or(InvalidMaster)?, fingerprint })
     }
 
     pub fn salt(&self, group: &TrustGroupId, generation: u32) -> Salt {
-        Salt(self.derive(&format!("cache-salt|{group}|{generation}")).into())
+        Salt(derive(&self.key, &format!("cache-salt|{group}|{generation}")).into())
     }
 
-    /// Tells two secrets apart, and reveals nothing about either or its salts.
+    /// A word for each line of the text. It tells secrets apart, and reveals nothing about any or its salts.
     pub fn fingerprint(&self) -> String {
-        self.derive("fingerprint")
+        self.fingerprint.clone()
     }
+}
 
-    fn derive(&self, info: &str) -> String {
-        let mut bytes = [0; 32];
-        self.0.expand(info.as_bytes(), &mut bytes).expect("32 bytes is within HKDF's output limit");
-        BASE64_URL_SAFE_NO_PAD.encode(bytes)
+/// Whether two proxies hold the same secret, or one of them knows the other's as the one that it replaces.
+pub fn fingerprints_agree(one: &str, other: &str) -> bool {
+    let knows = |all: &str, of: &str| all.split(' ').any(|word| Some(word) == of.split(' ').next());
+    knows(one, other) || knows(other, one)
+}
+
+fn extract(line: &str) -> Result<SecretBox<[u8; 32]>, InvalidMaster> {
+    let mut bytes = Zeroizing::new(Vec::with_capacity(line.len()));
+    BASE64_URL_SAFE_NO_PAD.decode_vec(line, &mut bytes).map_err(|_| InvalidMaster)?;
+    if bytes.len() < MIN_MASTER_BYTES {
+        return Err(InvalidMaster);
     }
+    let (mut extracted, _) = Hkdf::<Sha256>::extract(None, &bytes);
+    let key = SecretBox::init_with_mut(|key: &mut [u8; 32]| key.copy_from_slice(&extracted));
+    extracted.as_mut_slice().zeroize();
+    Ok(key)
+}
+
+fn derive(key: &SecretBox<[u8; 32]>, info: &str) -> String {
+    let (hkdf, mut bytes) = (Hkdf::<Sha256>::from_prk(key.expose_secret()), [0; 32]);
+    let hkdf = hkdf.expect("the key has the hash's length");
+    hkdf.expand(info.as_bytes(), &mut bytes).expect("32 bytes is within HKDF's output limit");
+    BASE64_URL_SAFE_NO_PAD.encode(bytes)
 }
 
 impl fmt::Debug for MasterSecret {
@@ -88,6 +116,20 @@ mod tests {
         ] {
             assert_eq!(master.salt(&group.parse().unwrap(), generation).expose(), salt);
         }
+    }
+
+    #[test]
+    fn the_first_secret_salts_and_the_others_only_bridge_a_rotation() {
+        let [old, new, other] = [(); 3].map(|()| MasterSecret::generate());
+        let [before, during, after, stray] =
+            [&old, &format!("{new}\n{old}"), &new, &format!("{other}\n{old}")]
+                .map(|text| MasterSecret::from_text(text).unwrap());
+        let group = "group".parse().unwrap();
+        assert_eq!(during.salt(&group, 1), after.salt(&group, 1));
+        let agree =
+            |a: &MasterSecret, b: &MasterSecret| fingerprints_agree(&a.fingerprint(), &b.fingerprint());
+        assert!(agree(&before, &during) && agree(&during, &before) && agree(&during, &after));
+        assert!(!agree(&before, &after) && !agree(&during, &stray));
     }
 
     #[test]

@@ -9,6 +9,7 @@ use crate::{
     admit::{Denial, Needs, Room},
     catalog::{Account, Item},
     ids::{KeyId, PoolId, ProxyId, RunId},
+    isolation::{Errand, Finding},
     load::{PoolLoad, PoolState},
     money::Money,
     time::{Minute, UnixMs},
@@ -37,6 +38,7 @@ pub const RECALL_MS: u64 = 250;
 pub struct Hello {
     pub version: u32,
     pub credential: String,
+    /// As [`MasterSecret::fingerprint`](crate::salt::MasterSecret::fingerprint) gives it.
     pub master_fingerprint: String,
     pub proxy: ProxyId,
     pub run: RunId,
@@ -45,6 +47,20 @@ pub struct Hello {
     /// Whether the proxy can read [`Down::Pools`].
     #[serde(default)]
     pub follows_pools: bool,
+    /// Whether it can read [`Down::Errand`].
+    #[serde(default)]
+    pub runs_errands: bool,
+    #[serde(default)]
+    pub master_load: Option<MasterLoad>,
+}
+
+/// One reading of the master secret, for the audit log.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MasterLoad {
+    pub id: uuid::Uuid,
+    pub at: UnixMs,
+    /// The setting that it came by.
+    pub source: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -188,6 +204,8 @@ pub enum Up {
     Engines(Vec<EngineReport>),
     /// The answer to [`Down::Pools`].
     Loads(Vec<PoolLoad>),
+    /// The answer to the [`Down::Errand`] of this number.
+    Finding(u64, Finding),
     /// The proxy is stopping, and holds and owes nothing.
     Goodbye,
 }
@@ -226,6 +244,7 @@ pub enum Down {
         batch: u64,
     },
     Pools(Vec<PoolState>),
+    Errand(u64, Errand),
 }
 
 /// All that one proxy has of one account.
@@ -313,6 +332,9 @@ pub struct EngineReport {
     /// Why it is kept out, and what would fix that.
     pub problem: Option<String>,
     pub open_requests: u64,
+    /// The names of the adapters that it has loaded.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub adapters: Vec<String>,
 }
 
 #[cfg(test)]

@@ -51,6 +51,18 @@ pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, routes: Rout
     open.shutdown().await;
 }
 
+/// The body of a reply from such a port. None if it is longer than `most_bytes`.
+pub async fn read_body(mut reply: reqwest::Response, most_bytes: usize) -> reqwest::Result<Option<Vec<u8>>> {
+    let mut body = Vec::new();
+    while let Some(chunk) = reply.chunk().await? {
+        body.extend_from_slice(&chunk);
+        if body.len() > most_bytes {
+            return Ok(None);
+        }
+    }
+    Ok(Some(body))
+}
+
 #[cfg(test)]
 mod tests {
     use tokio::{io::AsyncReadExt, net::TcpStream};

@@ -1,5 +1,6 @@
-//! What both ends of a connection share: TLS, secrets that reload, and the sync link's framing.
+//! What the daemons share: TLS, secrets that reload, the sync link's framing, and child processes.
 
+pub mod child;
 pub mod http;
 mod reloaded;
 pub mod secrets;
