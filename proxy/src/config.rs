@@ -31,6 +31,10 @@ pub struct Config {
     pub engine_ca_file: Option<PathBuf>,
     pub sync_credential_file: PathBuf,
     pub master_secret_file: PathBuf,
+    /// A program and its arguments, which prints what that file would hold and takes its place.
+    pub master_secret_command: Vec<String>,
+    /// For debugging only: a dump holds the master secret and open prompts.
+    pub allow_core_dumps: bool,
     /// Holds the proxy's identity, its saved catalog and its spool. No two proxies may share one.
     pub state_dir: PathBuf,
     pub spool_limit_bytes: u64,
@@ -90,6 +94,8 @@ impl Default for Config {
             engine_ca_file: None,
             sync_credential_file: PathBuf::new(),
             master_secret_file: PathBuf::new(),
+            master_secret_command: Vec::new(),
+            allow_core_dumps: false,
             state_dir: PathBuf::new(),
             spool_limit_bytes: 1 << 30,
             degraded_limit_ms: MAX_DEGRADED_MS,
@@ -124,11 +130,10 @@ impl Default for Config {
 impl Config {
     /// Names the first key whose value cannot work.
     pub fn check(&self) -> anyhow::Result<()> {
-        for (key, path) in [
-            ("sync_credential_file", &self.sync_credential_file),
-            ("master_secret_file", &self.master_secret_file),
-            ("state_dir", &self.state_dir),
-        ] {
+        let master =
+            self.master_secret_command.is_empty().then_some(("master_secret_file", &self.master_secret_file));
+        let paths = [("sync_credential_file", &self.sync_credential_file), ("state_dir", &self.state_dir)];
+        for (key, path) in paths.into_iter().chain(master) {
             ensure!(
                 !path.as_os_str().is_empty(),
                 "proxy.{key} is not set; `saltgate init` writes a configuration file that sets it"

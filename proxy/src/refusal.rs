@@ -28,6 +28,9 @@ pub enum Refusal {
     Suspended,
     /// Also another tenant's private model, whose existence must not show.
     UnknownModel,
+    ModelRetired,
+    /// Its kill switch is on.
+    ModelDisabled,
     UnknownRoute,
     MethodNotAllowed,
     /// `param` is the path of the field at fault, such as `messages[0].role`.
@@ -87,6 +90,8 @@ impl Refusal {
             Self::Scope => (403, "insufficient_scope"),
             Self::Suspended => (403, "tenant_suspended"),
             Self::UnknownModel => (404, "model_not_found"),
+            Self::ModelRetired => (410, "model_retired"),
+            Self::ModelDisabled => (503, "model_disabled"),
             Self::UnknownRoute => (404, "unknown_route"),
             Self::MethodNotAllowed => (405, "method_not_allowed"),
             Self::Invalid { .. } => (400, "invalid_request"),
@@ -125,7 +130,7 @@ impl Refusal {
     pub fn param(&self) -> Option<&str> {
         match self {
             Self::Invalid { param, .. } => param.as_deref(),
-            Self::UnknownModel => Some("model"),
+            Self::UnknownModel | Self::ModelRetired | Self::ModelDisabled => Some("model"),
             _ => None,
         }
     }
@@ -139,7 +144,7 @@ impl Refusal {
             Self::NoEngine | Self::Overloaded | Self::TooManyConnections | Self::ShuttingDown => {
                 BRIEF_RETRY_MS
             }
-            Self::ControlUnavailable | Self::SpoolFull => OUTAGE_RETRY_MS,
+            Self::ControlUnavailable | Self::SpoolFull | Self::ModelDisabled => OUTAGE_RETRY_MS,
             _ => return None,
         };
         Some(wait_ms.clamp(1, MAX_RETRY_MS))
@@ -176,6 +181,8 @@ impl fmt::Display for Refusal {
             Self::Scope => "The API key's scopes do not include this endpoint.",
             Self::Suspended => "This account is suspended.",
             Self::UnknownModel => "There is no such model. GET /v1/models lists the models that you can use.",
+            Self::ModelRetired => "This model is retired. GET /v1/models lists the models that you can use.",
+            Self::ModelDisabled => "This model is switched off for now. Nothing was charged.",
             Self::UnknownRoute => {
                 "There is no such route. This gateway serves POST /v1/chat/completions, POST /v1/completions \
                  and GET /v1/models. If your client calls /v1/responses, set it to use chat completions."
@@ -275,6 +282,7 @@ mod tests {
         ]);
         all.extend([ContextLength { prompt_tokens: 9, limit: 8 }, BodyTooLarge { limit_bytes: 1 }]);
         all.extend([HeadTooLarge { limit_bytes: 1, limit_headers: 1 }, HeadTimeout, TooManyConnections]);
+        all.extend([ModelRetired, ModelDisabled]);
         all.extend(denials.map(Limit));
         all
     }

@@ -53,7 +53,7 @@ use self::{
     pump::Pump,
 };
 use crate::{
-    admission::Meter,
+    admission::{Cutoff, Meter},
     request::{Request, Stamp},
 };
 
@@ -64,7 +64,7 @@ const FAREWELL: Duration = Duration::from_secs(1);
 pub trait Metering: Send {
     fn request_id(&self) -> RequestId;
     fn observe(&mut self, progress: Progress);
-    fn is_revoked(&self) -> bool;
+    fn cutoff(&self) -> Option<Cutoff>;
     fn finish(self: Box<Self>, outcome: Outcome);
 }
 
@@ -77,8 +77,8 @@ impl Metering for Meter {
         Meter::observe(self, progress);
     }
 
-    fn is_revoked(&self) -> bool {
-        Meter::is_revoked(self)
+    fn cutoff(&self) -> Option<Cutoff> {
+        Meter::cutoff(self)
     }
 
     fn finish(self: Box<Self>, outcome: Outcome) {

@@ -10,7 +10,7 @@ mod reference;
 mod rules;
 mod schema;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod values;
 
 use std::fmt;
@@ -72,6 +72,7 @@ pub struct Request {
     include_usage: bool,
     continuous_usage: bool,
     padding: bool,
+    has_tools: bool,
     n: u32,
     max_tokens: Option<u32>,
     min_tokens: Option<u32>,
@@ -98,6 +99,7 @@ impl Request {
             include_usage,
             continuous_usage: include_usage && slots.is_true(Slot::ContinuousUsage),
             padding: stream && slots.is_true(Slot::IncludeObfuscation),
+            has_tools: slots.get(Slot::Tools).is_some(),
             n: slots.count(Slot::N).unwrap_or(1),
             max_tokens: slots.count(Slot::MaxTokens).or(slots.count(Slot::MaxCompletionTokens)),
             min_tokens: slots.count(Slot::MinTokens),
@@ -169,6 +171,9 @@ impl Request {
         }
         if let Some(path) = self.findings.first_image.as_ref().filter(|_| !model.vision) {
             return Err(Refusal::invalid(path, "This model does not take images. Send text only."));
+        }
+        if self.has_tools && !model.tools {
+            return Err(Refusal::invalid("tools", "This model does not call tools. Leave them out."));
         }
         if self.suffix.is_some() && !model.suffix {
             return Err(Refusal::invalid("suffix", "This model does not take a suffix. Leave it out."));

@@ -15,21 +15,36 @@ use saltgate_core::{
 };
 
 use super::ms_since;
-use crate::ledger::Ticket;
+use crate::{catalog::Served, ledger::Ticket};
+
+/// Why an open request must end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cutoff {
+    KeyRevoked,
+    ModelKilled,
+}
 
 /// Holds the request's grants, and leaves exactly one usage record however it ends.
 pub struct Meter {
     ticket: Option<Ticket>,
     request_id: RequestId,
     revoked: Arc<AtomicBool>,
+    served: Arc<Served>,
     origin: Instant,
     is_queued: bool,
 }
 
 impl Meter {
     /// `origin` is when the ledger's clock read zero.
-    pub fn new(ticket: Ticket, revoked: Arc<AtomicBool>, origin: Instant) -> Self {
-        Self { request_id: ticket.request_id(), ticket: Some(ticket), revoked, origin, is_queued: false }
+    pub fn new(ticket: Ticket, revoked: Arc<AtomicBool>, served: Arc<Served>, origin: Instant) -> Self {
+        Self {
+            request_id: ticket.request_id(),
+            ticket: Some(ticket),
+            revoked,
+            served,
+            origin,
+            is_queued: false,
+        }
     }
 
     pub fn request_id(&self) -> RequestId {
@@ -56,8 +71,12 @@ impl Meter {
         }
     }
 
-    pub fn is_revoked(&self) -> bool {
-        self.revoked.load(Ordering::Relaxed)
+    pub fn cutoff(&self) -> Option<Cutoff> {
+        if self.revoked.load(Ordering::Relaxed) {
+            Some(Cutoff::KeyRevoked)
+        } else {
+            self.served.killed.load(Ordering::Relaxed).then_some(Cutoff::ModelKilled)
+        }
     }
 
     /// Call it before the reply's last byte is sent, so that the client's next request finds the slot free.

@@ -11,11 +11,14 @@ use std::{
 };
 
 use arc_swap::ArcSwap;
+use futures_util::future::BoxFuture;
 use saltgate_core::{
-    catalog::Tenant,
+    catalog::{Model, Tenant},
     ids::TenantId,
+    isolation::{Errand, Finding},
     key::KeyHash,
     load::{PoolLoad, PoolState},
+    money::Prices,
     salt::Salt,
     sync::EngineReport,
     time::UnixMs,
@@ -23,7 +26,10 @@ use saltgate_core::{
 use tokio::sync::watch;
 
 use self::counting::Counting;
-pub use self::{meter::Meter, order::Admitted};
+pub use self::{
+    meter::{Cutoff, Meter},
+    order::Admitted,
+};
 use crate::{
     catalog::{Catalog, Credential, Served, Topology},
     engines::Sender,
@@ -46,6 +52,7 @@ pub struct Status {
 }
 
 type Follower = Box<dyn Fn(Vec<PoolState>) -> Vec<PoolLoad> + Send + Sync>;
+type Runner = Box<dyn Fn(Errand) -> BoxFuture<'static, Finding> + Send + Sync>;
 
 /// What workers share with the link's threads.
 pub(crate) struct Shared {
@@ -56,13 +63,14 @@ pub(crate) struct Shared {
     pub status: ArcSwap<Status>,
     pub engines: watch::Sender<Vec<EngineReport>>,
     pub follower: OnceLock<Follower>,
+    pub runner: OnceLock<Runner>,
     pub counting: Counting,
 }
 
 impl Shared {
     pub fn new(catalog: Arc<Catalog>, desk: Arc<Desk>, origin: Instant) -> io::Result<Self> {
-        let (status, engines, follower) = Default::default();
-        Ok(Self { catalog, desk, origin, status, engines, follower, counting: Counting::start()? })
+        let (status, engines, follower, runner) = Default::default();
+        Ok(Self { catalog, desk, origin, status, engines, follower, runner, counting: Counting::start()? })
     }
 
     pub fn now_ms(&self) -> u64 {
@@ -89,10 +97,6 @@ impl Caller {
         &self.credential.salt
     }
 
-    pub fn priority(&self) -> i32 {
-        self.tenant.priority
-    }
-
     pub fn settings(&self) -> &Tenant {
         &self.tenant
     }
@@ -102,9 +106,13 @@ impl Caller {
         Sender { group: *affinity, salt, tenant: Arc::as_ptr(tenant).addr() }
     }
 
-    fn may_use(&self, served: &Served, now: UnixMs) -> bool {
-        let model = &served.model;
-        model.owner.as_ref().is_none_or(|owner| *owner == self.tenant.id) && model.prices_at(now).is_some()
+    fn check_model(&self, model: &Model, now: UnixMs) -> Result<Prices, Refusal> {
+        match model.prices_at(now).filter(|_| model.is_offered_to(&self.tenant)) {
+            None => Err(Refusal::UnknownModel),
+            Some(_) if model.is_retired_at(now) => Err(Refusal::ModelRetired),
+            Some(_) if model.killed => Err(Refusal::ModelDisabled),
+            Some(prices) => Ok(prices),
+        }
     }
 }
 
@@ -144,12 +152,31 @@ impl Gate {
 
     pub fn models(&self, caller: &Caller) -> Vec<Arc<Served>> {
         let (topology, now) = (self.topology().borrow().clone(), self.now());
-        topology.models.iter().filter(|served| caller.may_use(served, now)).cloned().collect()
+        topology
+            .models
+            .iter()
+            .filter(|served| caller.check_model(&served.model, now).is_ok())
+            .cloned()
+            .collect()
     }
 
     /// By name or alias.
-    pub fn model(&self, caller: &Caller, name: &str) -> Option<Arc<Served>> {
-        self.0.catalog.model(name).filter(|served| caller.may_use(served, self.now()))
+    pub fn model(&self, caller: &Caller, name: &str) -> Result<Arc<Served>, Refusal> {
+        self.priced_model(caller, name, self.now()).map(|(served, _)| served)
+    }
+
+    fn priced_model(
+        &self,
+        caller: &Caller,
+        name: &str,
+        now: UnixMs,
+    ) -> Result<(Arc<Served>, Prices), Refusal> {
+        let served = self.0.catalog.model(name).ok_or(Refusal::UnknownModel)?;
+        caller.check_model(&served.model, now).map(|prices| (served, prices))
+    }
+
+    pub(crate) fn sample_credentials(&self, most: usize) -> Vec<Arc<Credential>> {
+        self.0.catalog.sample_credentials(most)
     }
 
     pub fn rate_limits(&self, caller: &Caller) -> RateLimits {
@@ -181,6 +208,14 @@ impl Gate {
     /// Has `follower` take each of control's states of the pools, and give the answer. Only the first call counts.
     pub fn follow_pools(&self, follower: impl Fn(Vec<PoolState>) -> Vec<PoolLoad> + Send + Sync + 'static) {
         self.0.follower.get_or_init(|| Box::new(follower));
+    }
+
+    /// Has `runner` carry out control's errands. Only the first call counts.
+    pub fn run_errands(
+        &self,
+        runner: impl Fn(Errand) -> BoxFuture<'static, Finding> + Send + Sync + 'static,
+    ) {
+        self.0.runner.get_or_init(|| Box::new(runner));
     }
 
     pub fn status(&self) -> Status {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use saltgate_core::{
     admit::{Denial, Flaw, Needs},
-    ids::{PoolId, RequestId},
+    ids::RequestId,
     time::UnixMs,
 };
 
@@ -34,7 +34,7 @@ impl Gate {
         &self,
         caller: &Caller,
         request: Request,
-        has_engine: impl Fn(&PoolId) -> bool,
+        has_engine: impl Fn(&Served) -> bool,
     ) -> Result<Admitted, Refusal> {
         if !caller.credential.key.scopes.contains(&request.endpoint()) {
             return Err(Refusal::Scope);
@@ -44,10 +44,9 @@ impl Gate {
         }
         let now_ms = self.0.now_ms();
         let now = self.0.desk.control_time(now_ms);
-        let served = self.0.catalog.model(request.model()).filter(|served| caller.may_use(served, now));
-        let Some((prices, served)) = served.and_then(|served| Some((served.model.prices_at(now)?, served)))
-        else {
-            return Err(self.refuse(caller, &request, Flaw::Model, Refusal::UnknownModel).await);
+        let (served, prices) = match self.priced_model(caller, request.model(), now) {
+            Ok(found) => found,
+            Err(refusal) => return Err(self.refuse(caller, &request, Flaw::Model, refusal).await),
         };
         let (model, limits) = (&served.model, &caller.tenant.limits);
         let (fanout, max_n) = (request.prompts().saturating_mul(request.n()), model.max_n.min(limits.max_n));
@@ -57,7 +56,7 @@ impl Gate {
             return Err(self.refuse(caller, &request, Flaw::Caps, Refusal::invalid("n", message)).await);
         }
         request.check_against(model, &served.tokenizer)?;
-        if !has_engine(served.pool_for(caller.tenant())) {
+        if !has_engine(&served) {
             return Err(Refusal::NoEngine);
         }
 
@@ -86,7 +85,7 @@ impl Gate {
             Err(applicant) => self.admit_counted(caller, applicant, prompt).await?,
         };
         let max_tokens = ticket.max_tokens();
-        let meter = Meter::new(ticket, caller.credential.revoked.clone(), self.0.origin);
+        let meter = Meter::new(ticket, caller.credential.revoked.clone(), served.clone(), self.0.origin);
         Ok(Admitted { meter, request, served, max_tokens, lowered: max_tokens < wanted, counted })
     }
 

@@ -130,6 +130,9 @@ impl Keeper {
 
     fn publish_topology(&mut self) {
         let (mut topology, mut bundles, mut used) = (Topology::default(), HashMap::new(), HashMap::new());
+        let earlier = self.catalog.topology.borrow().clone();
+        let switches: HashMap<_, _> =
+            earlier.models.iter().map(|served| (&served.model.name, &served.killed)).collect();
         for item in self.snapshot.items() {
             match item {
                 Item::Tokenizer { digest, bundle } => drop(bundles.insert(digest, bundle)),
@@ -146,7 +149,15 @@ impl Keeper {
                     let own = topology.pools.iter().filter(|pool| pool.id != model.pool && pool.runs(model));
                     let dedicated =
                         own.filter_map(|pool| Some((pool.owner.clone()?, pool.id.clone()))).collect();
-                    topology.models.push(Arc::new(Served { model: model.clone(), tokenizer, dedicated }));
+                    let killed =
+                        switches.get(&model.name).map_or_else(Arc::default, |&switch| switch.clone());
+                    killed.store(model.killed, Ordering::Relaxed);
+                    topology.models.push(Arc::new(Served {
+                        model: model.clone(),
+                        tokenizer,
+                        dedicated,
+                        killed,
+                    }));
                 }
                 // Tenants and all that follows them in a snapshot have no part in this.
                 Item::Tenant(_) => break,
@@ -167,61 +178,4 @@ fn load(model: &str, bundle: &str) -> Option<Arc<Tokenizer>> {
     let report =
         |error: &_| tracing::error!(model, %error, "the model is not served: its tokenizer does not load");
     Tokenizer::from_bundle(bundle).inspect_err(report).ok().map(Arc::new)
-}
-
-#[cfg(test)]
-mod tests {
-    use saltgate_core::{catalog::Limits, money::Money};
-
-    use super::*;
-
-    fn tenant(suspended: bool) -> Item {
-        let limits = Limits {
-            rpm: 1,
-            tpm: 1,
-            streams: 1,
-            monthly_budget: Money::ZERO,
-            max_context_tokens: 1,
-            max_n: 1,
-        };
-        Item::Tenant(Tenant {
-            id: "acme".parse().unwrap(),
-            suspended,
-            tier: "shared".into(),
-            priority: 0,
-            weight: 1,
-            padding: false,
-            limits,
-        })
-    }
-
-    fn key(id: &str, generation: u32) -> Item {
-        Item::Key(Key {
-            id: id.parse().unwrap(),
-            hash: KeyHash::of(id),
-            tenant: "acme".parse().unwrap(),
-            trust_group: id.parse().unwrap(),
-            generation,
-            scopes: Vec::new(),
-            expires_at: None,
-            spend_limit: None,
-        })
-    }
-
-    #[test]
-    fn a_key_that_a_new_snapshot_lacks_is_revoked_in_all_its_versions() {
-        let mut keeper = Keeper::new(MasterSecret::from_text(&MasterSecret::generate()).unwrap().into());
-        let catalog = keeper.catalog();
-        let find = |id: &str| catalog.credential(&KeyHash::of(id));
-        keeper.replace(vec![tenant(false), key("a", 1), key("b", 1)]);
-        let (first_a, b) = (find("a").unwrap(), find("b").unwrap());
-        assert!(first_a.salt != b.salt && Arc::ptr_eq(&first_a.wallet, &b.wallet));
-
-        keeper.apply(&[key("a", 2)]);
-        assert!(find("a").unwrap().salt != first_a.salt && !first_a.revoked.load(Ordering::Relaxed));
-
-        keeper.replace(vec![tenant(true), key("b", 1)]);
-        assert!(find("a").is_none() && first_a.revoked.load(Ordering::Relaxed));
-        assert!(b.tenant.load().suspended && !b.revoked.load(Ordering::Relaxed));
-    }
 }

@@ -2,6 +2,8 @@
 
 mod keeper;
 mod saved;
+#[cfg(test)]
+pub(crate) mod tests;
 
 use std::{
     array,
@@ -36,6 +38,8 @@ pub struct Served {
     pub tokenizer: Arc<Tokenizer>,
     /// The tenants for which it runs in a pool of their own.
     pub dedicated: HashMap<TenantId, PoolId, RandomState>,
+    /// The kill switch, shared by every version of the model and by its open requests.
+    pub killed: Arc<AtomicBool>,
 }
 
 impl Served {
@@ -48,7 +52,12 @@ impl Served {
     fn for_each_worker(&self) -> Striped<Arc<Self>> {
         Striped::new(|| {
             let model = Model { name: (*self.model.name).into(), ..self.model.clone() };
-            Arc::new(Self { model, tokenizer: self.tokenizer.clone(), dedicated: self.dedicated.clone() })
+            Arc::new(Self {
+                model,
+                tokenizer: self.tokenizer.clone(),
+                dedicated: self.dedicated.clone(),
+                killed: self.killed.clone(),
+            })
         })
     }
 }
@@ -91,6 +100,12 @@ impl Catalog {
 
     pub fn credential(&self, hash: &KeyHash) -> Option<Arc<Credential>> {
         self.keys[shard_of(hash)].load().get(hash).cloned()
+    }
+
+    /// From shard after shard, starting anywhere.
+    pub fn sample_credentials(&self, most: usize) -> Vec<Arc<Credential>> {
+        let shards = self.keys.iter().cycle().skip(rand::random_range(0..SHARDS)).take(SHARDS);
+        shards.flat_map(|shard| Vec::from_iter(shard.load().values().cloned())).take(most).collect()
     }
 
     pub fn model(&self, name: &str) -> Option<Arc<Served>> {

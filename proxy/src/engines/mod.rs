@@ -1,5 +1,7 @@
 //! The engines of every pool: which of them are fit to serve, and which one gets a request.
 
+mod adapters;
+mod canary;
 mod monitor;
 mod prefixes;
 mod probe;
@@ -23,7 +25,7 @@ use arc_swap::{ArcSwap, Guard};
 use foldhash::fast::RandomState;
 use parking_lot::Mutex;
 use saltgate_core::{
-    catalog::{Endpoint, Pool},
+    catalog::{Endpoint, Model, Pool},
     ids::PoolId,
     load::{GroupLoad, Place, PoolLoad, PoolState, STALE_MS},
     salt::Salt,
@@ -32,13 +34,14 @@ use tokio::sync::watch;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 pub use self::{
+    canary::Canary,
     monitor::Monitor,
     rendezvous::Spill,
     replica::{EngineLease, Replica},
 };
 use self::{prefixes::Prefixes, rendezvous::Affinity, site::Site};
 use crate::{
-    catalog::Topology,
+    catalog::{Served, Topology},
     fairness::{Bounds, Line},
     request::Request,
 };
@@ -124,6 +127,13 @@ impl Table {
         in_service(self.pools.get(pool).map_or(&[], |(_, members)| members))
     }
 
+    /// The models and adapters that the pool's engines serve.
+    fn models(&self, pool: &PoolId) -> Vec<Arc<Served>> {
+        let pool = self.topology.pools.iter().find(|other| other.id == *pool);
+        let runs = |served: &&Arc<Served>| pool.is_some_and(|pool| pool.runs(&served.model));
+        self.topology.models.iter().filter(runs).cloned().collect()
+    }
+
     /// How many other engines of the replica's pool are ready, and how many it has in all.
     fn others_ready(&self, replica: &Replica) -> (usize, usize) {
         let pool = self.in_service(&replica.pool);
@@ -167,15 +177,18 @@ impl Engines {
         self.table.load()
     }
 
-    pub fn can_serve(&self, pool: &PoolId, endpoint: Endpoint) -> bool {
-        self.table().in_service(pool).any(|replica| replica.address_for(endpoint).is_some())
+    pub fn can_serve(&self, pool: &PoolId, model: &Model, endpoint: Endpoint) -> bool {
+        self.table().in_service(pool).any(|replica| replica.address_for(model, endpoint).is_some())
     }
 
     pub fn can_serve_any_model(&self) -> bool {
         let table = self.table();
         let Topology { models, pools } = &*table.topology;
         let has_model = |pool: &&Pool| models.iter().any(|served| pool.runs(&served.model));
-        pools.iter().filter(has_model).any(|pool| self.can_serve(&pool.id, Endpoint::Completions))
+        pools
+            .iter()
+            .filter(has_model)
+            .any(|pool| table.in_service(&pool.id).any(|replica| replica.is_ready()))
     }
 
     /// The line that a request must wait in, if the pool is saturated.
@@ -205,6 +218,7 @@ impl Engines {
     pub fn route<'a>(
         &'a self,
         pool: &'a PoolId,
+        model: &'a Model,
         sender: Sender<'_>,
         request: &Request,
     ) -> impl FnMut() -> Option<EngineLease> + Send + use<'a> {
@@ -219,7 +233,7 @@ impl Engines {
             let (site, members) = table.pools.get(pool)?;
             let untried = in_service(members).filter(|replica| !tried.contains(&replica.id));
             let candidates = untried.filter_map(|replica| {
-                Some(replica.candidate((replica, replica.address_for(endpoint)?), now_ms))
+                Some(replica.candidate((replica, replica.address_for(model, endpoint)?), now_ms))
             });
             let most = if site.line.is_saturated() { SATURATED_SPILL_PERCENT } else { u32::MAX };
             let spill = Spill { percent: self.spill.percent.min(most), ..self.spill };
@@ -274,7 +288,7 @@ mod tests {
     }
 
     fn reachable(engines: &Engines, endpoint: Endpoint) -> Vec<u16> {
-        let pool = "main".parse().unwrap();
+        let (pool, model) = ("main".parse().unwrap(), crate::request::tests::models::plain_model());
         let body = match endpoint {
             Endpoint::Chat => r#"{"model": "m", "messages": [{"role": "user", "content": "Hi"}]}"#,
             Endpoint::Completions => r#"{"model": "m", "prompt": "Hi"}"#,
@@ -283,9 +297,9 @@ mod tests {
             MasterSecret::from_text(&MasterSecret::generate()).unwrap().salt(&"group".parse().unwrap(), 1);
         let (sender, request) =
             (Sender { group: 7, salt: &salt, tenant: 0 }, Request::parse(endpoint, body.into()).unwrap());
-        let leases = std::iter::from_fn(engines.route(&pool, sender, &request));
+        let leases = std::iter::from_fn(engines.route(&pool, &model, sender, &request));
         let mut ports: Vec<_> = leases.map(|lease| lease.address().port()).collect();
-        assert_eq!(engines.can_serve(&pool, endpoint), !ports.is_empty());
+        assert_eq!(engines.can_serve(&pool, &model, endpoint), !ports.is_empty());
         ports.sort_unstable();
         ports
     }

@@ -12,24 +12,20 @@ use std::{
 use futures_util::{FutureExt, future::BoxFuture};
 use saltgate_net::tls::Trust;
 use tokio::{
-    sync::{Notify, watch},
+    sync::Notify,
     task::JoinSet,
     time::{Instant, sleep},
 };
 
 use super::{
     Engines, Replica,
+    adapters::{self, Loaded, Loader},
     probe::{self, Probe},
     problem::Problem,
     proof,
     standing::{Proven, Standing},
 };
-use crate::{
-    Config,
-    admission::Gate,
-    catalog::{Served, Topology},
-    relay::Origin,
-};
+use crate::{Config, admission::Gate, catalog::Served, ledger::Mode, relay::Origin};
 
 /// How stale a report's count of open requests may be.
 const REPORT_EVERY: Duration = Duration::from_millis(500);
@@ -93,6 +89,44 @@ impl Monitor {
     }
 
     async fn watch(self: Arc<Self>, replica: Arc<Replica>) {
+        tokio::join!(self.judge(&replica), self.keep_adapters(&replica));
+    }
+
+    /// An engine is looked at once it is proven, and then for as long as it has or lacks an adapter.
+    async fn keep_adapters(&self, replica: &Replica) {
+        let Some(contact) = &replica.contact else { return };
+        let (mut loader, mut has_looked) = (Loader::default(), false);
+        loop {
+            sleep(Duration::from_millis(self.health_interval_ms)).await;
+            let Ok(Proven { address, .. }) = replica.verdict() else {
+                (loader, has_looked) = Default::default();
+                continue;
+            };
+            let wanted = adapters::wanted(&self.engines.table().models(&replica.pool));
+            if has_looked && wanted == Loaded::default() && wanted == **replica.adapters.load() {
+                continue;
+            }
+            let probe = Probe::new(&self.trust, &contact.origin, address, self.proof_timeout);
+            let look = async || {
+                let loaded = Arc::new(Loaded::of(probe.listing().await.ok()?));
+                replica.adapters.store(loaded.clone());
+                Some(loaded)
+            };
+            let Some(loaded) = look().await else { continue };
+            has_looked = true;
+            let is_current = self.gate.status().mode == Mode::Connected;
+            for order in
+                loader.orders(&wanted, &loaded, is_current, self.engines.now_ms(), self.health_interval_ms)
+            {
+                let given = order.give(&probe).await;
+                if look().await.is_some_and(|now| now == loaded) && given.is_err() {
+                    tracing::warn!(engine = replica.url, ?order, "the engine refuses; see its log");
+                }
+            }
+        }
+    }
+
+    async fn judge(&self, replica: &Replica) {
         let Some(contact) = &replica.contact else { return pending().await };
         let origin = Instant::now();
         let now_ms = || origin.elapsed().as_millis() as u64;
@@ -103,7 +137,7 @@ impl Monitor {
         };
         let mut standing = Standing::new(self.health_interval_ms, self.proof_interval_ms);
         let mut topology = self.gate.topology();
-        let mut models = models_of(&replica, &mut topology);
+        let mut models = self.models_to_prove(replica);
         let (mut checking, mut proving_at, mut proof): (_, _, Proof) =
             (check(0, None), None, pending().boxed());
         loop {
@@ -132,7 +166,7 @@ impl Monitor {
                 () = contact.doubted.notified() => standing.doubt(),
                 () = contact.failing.notified() => {
                     // Tenants who fail on purpose must not be able to empty a pool.
-                    let (ready, listed) = self.engines.table().others_ready(&replica);
+                    let (ready, listed) = self.engines.table().others_ready(replica);
                     if replica.is_ready() && ready * 2 >= listed {
                         replica.post().ejections.fetch_add(1, Relaxed);
                         standing.eject(now_ms());
@@ -141,15 +175,21 @@ impl Monitor {
                     }
                 }
                 Ok(()) = topology.changed() => {
-                    let earlier = std::mem::replace(&mut models, models_of(&replica, &mut topology));
+                    let earlier = std::mem::replace(&mut models, self.models_to_prove(replica));
                     if !earlier.iter().map(subject).eq(models.iter().map(subject)) {
                         standing.models_changed();
                         (proving_at, proof) = (None, pending().boxed());
                     }
                 }
             }
-            self.publish(&replica, standing.verdict());
+            self.publish(replica, standing.verdict());
         }
+    }
+
+    fn models_to_prove(&self, replica: &Replica) -> Vec<Arc<Served>> {
+        let mut models = self.engines.table().models(&replica.pool);
+        models.retain(|served| served.model.adapter.is_none());
+        models
     }
 
     fn prove(&self, origin: &Origin, address: SocketAddr, models: &[Arc<Served>]) -> Proof {
@@ -176,17 +216,6 @@ impl Monitor {
             Err(problem) => tracing::warn!(pool, engine, "engine is kept out: {problem}"),
         }
     }
-}
-
-fn models_of(replica: &Replica, topology: &mut watch::Receiver<Arc<Topology>>) -> Vec<Arc<Served>> {
-    let topology = topology.borrow_and_update();
-    let pool = topology.pools.iter().find(|pool| pool.id == replica.pool);
-    topology
-        .models
-        .iter()
-        .filter(|served| pool.is_some_and(|pool| pool.runs(&served.model)))
-        .cloned()
-        .collect()
 }
 
 /// What a proof takes from a model. A new price changes none of it.

@@ -1,12 +1,15 @@
-//! The proxy's own requests to an engine: health checks and the steps of a proof.
+//! The proxy's own requests to an engine: health checks, proofs, canaries and adapter loads.
 
 use std::{error::Error, io, net::SocketAddr, sync::Arc, time::Duration};
 
 use http::{Method, header::CONTENT_TYPE};
 use reqwest::{Client, RequestBuilder, redirect};
 use rustls::{ClientConfig, RootCertStore};
-use saltgate_net::tls::{self, Trust};
-use serde::de::DeserializeOwned;
+use saltgate_net::{
+    http::read_body,
+    tls::{self, Trust},
+};
+use serde::{Deserialize, de::DeserializeOwned};
 use uuid::Uuid;
 
 use super::problem::Problem;
@@ -44,6 +47,21 @@ pub async fn check_health(
     Err(problem)
 }
 
+#[derive(Deserialize)]
+struct Listing {
+    data: Vec<Listed>,
+}
+
+#[derive(Deserialize)]
+pub struct Listed {
+    pub id: String,
+    /// The path that it was loaded from.
+    pub root: Option<String>,
+    /// Set on an adapter.
+    pub parent: Option<String>,
+    pub max_model_len: Option<u64>,
+}
+
 pub struct Probe {
     tls: Option<Arc<ClientConfig>>,
     host: String,
@@ -70,11 +88,14 @@ impl Probe {
         Ok(client.map_err(|_| Problem::BadUrl)?.request(method, format!("{scheme}://{}{path}", self.host)))
     }
 
-    pub async fn get<T: DeserializeOwned>(&self, path: &'static str) -> Result<T, Problem> {
-        self.exchange(path, self.request(Method::GET, path)?).await
+    /// What the engine serves, adapters included.
+    pub async fn listing(&self) -> Result<Vec<Listed>, Problem> {
+        const PATH: &str = "/v1/models";
+        let body = self.exchange(PATH, self.request(Method::GET, PATH)?).await?;
+        parse::<Listing>(PATH, &body).map(|listing| listing.data)
     }
 
-    pub async fn post<T: DeserializeOwned>(&self, path: &'static str, body: Vec<u8>) -> Result<T, Problem> {
+    pub async fn post(&self, path: &'static str, body: Vec<u8>) -> Result<Vec<u8>, Problem> {
         let request = (self.request(Method::POST, path)?)
             .header(CONTENT_TYPE, "application/json")
             .header("x-request-id", format!("saltgate-proof-{}", Uuid::now_v7()))
@@ -82,31 +103,24 @@ impl Probe {
         self.exchange(path, request).await
     }
 
-    async fn exchange<T: DeserializeOwned>(
-        &self,
-        path: &'static str,
-        request: RequestBuilder,
-    ) -> Result<T, Problem> {
+    async fn exchange(&self, path: &'static str, request: RequestBuilder) -> Result<Vec<u8>, Problem> {
         let broken = |error: reqwest::Error| match cause(&error) {
             _ if error.is_timeout() => Problem::Silent(path),
             cause => cause.unwrap_or(Problem::Garbled(path)),
         };
-        let mut reply = request.send().await.map_err(broken)?;
+        let reply = request.send().await.map_err(broken)?;
         match reply.status().as_u16() {
             200 => {}
             401 | 403 => return Err(Problem::WantsKey),
             429 | 503 => return Err(Problem::Busy),
             status => return Err(Problem::Refused { path, status }),
         }
-        let mut body = Vec::new();
-        while let Some(chunk) = reply.chunk().await.map_err(broken)? {
-            body.extend_from_slice(&chunk);
-            if body.len() > MAX_REPLY_BYTES {
-                return Err(Problem::Garbled(path));
-            }
-        }
-        serde_json::from_slice(&body).map_err(|_| Problem::Garbled(path))
+        read_body(reply, MAX_REPLY_BYTES).await.map_err(broken)?.ok_or(Problem::Garbled(path))
     }
+}
+
+pub fn parse<T: DeserializeOwned>(path: &'static str, body: &[u8]) -> Result<T, Problem> {
+    serde_json::from_slice(body).map_err(|_| Problem::Garbled(path))
 }
 
 /// What went wrong below HTTP.

@@ -9,7 +9,11 @@ use saltgate_tokens::Tokenizer;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{probe::Probe, problem::Problem, standing::Proven};
+use super::{
+    probe::{self, Probe},
+    problem::Problem,
+    standing::Proven,
+};
 use crate::{
     catalog::Served,
     request::{Request, Stamp},
@@ -17,7 +21,7 @@ use crate::{
 
 /// A prompt must span whole cache blocks, which have 16 to 128 tokens in most models and about 2,000 in
 /// hybrid ones. The longer prompts are tried only after a miss.
-const PROMPT_TOKENS: [u64; 3] = [320, 1_280, 5_120];
+pub const PROMPT_TOKENS: [u64; 3] = [320, 1_280, 5_120];
 /// Room for the reply, and for an engine that counts a little more than the gateway.
 const CONTEXT_MARGIN_TOKENS: u64 = 8;
 /// Ahead of every tier, so that a queue does not read as a fault.
@@ -27,17 +31,6 @@ const WORDS: [&str; 16] = [
     "red", "blue", "green", "black", "north", "south", "east", "west", "river", "stone", "field", "house",
     "light", "water", "night", "day",
 ];
-
-#[derive(Deserialize)]
-struct Listing {
-    data: Vec<Listed>,
-}
-
-#[derive(Deserialize)]
-struct Listed {
-    id: String,
-    max_model_len: Option<u64>,
-}
 
 #[derive(Deserialize)]
 struct Reply {
@@ -54,45 +47,69 @@ struct Details {
     cached_tokens: Option<u64>,
 }
 
-/// Proves each endpoint with one of the pool's models: the cache is the engine's, whichever model fills it.
-pub async fn prove(probe: Probe, models: Vec<Arc<Served>>) -> Result<Proven, Problem> {
-    let first = models.first().ok_or(Problem::NoModel)?;
-    let listing: Listing = probe.get("/v1/models").await?;
-    let listed = |served: &Served| listing.data.iter().find(|listed| *listed.id == *served.model.name);
-    let (served, listed) = (models.iter().filter_map(|served| Some((served, listed(served)?))))
-        .min_by_key(|(served, _)| !served.tokenizer.has_chat_template())
-        .ok_or_else(|| Problem::NotServed(first.model.name.clone()))?;
-    let context = listed.max_model_len.unwrap_or(served.model.context_tokens.into());
-    let chat = served.tokenizer.has_chat_template();
-    for endpoint in Endpoint::ALL.into_iter().filter(|&endpoint| chat || endpoint != Endpoint::Chat) {
-        prove_endpoint(&probe, served, endpoint, context.saturating_sub(CONTEXT_MARGIN_TOKENS)).await?;
-    }
-    Ok(Proven { address: probe.address, chat })
+/// An engine, and one of its pool's models to try it with: the cache is the engine's, whichever model fills it.
+pub struct Subject<'a> {
+    probe: &'a Probe,
+    served: &'a Served,
+    room_tokens: u64,
 }
 
-async fn prove_endpoint(
-    probe: &Probe,
-    served: &Served,
-    endpoint: Endpoint,
-    room: u64,
-) -> Result<(), Problem> {
-    for tokens in PROMPT_TOKENS {
-        let request = fresh_request(endpoint, &served.tokenizer, tokens.min(room))?;
-        let cached_tokens = |salt: &Salt| {
-            let mut body = Vec::new();
-            let stamp = Stamp { model: &served.model.name, max_tokens: 1, salt, priority: PRIORITY };
-            request.write_upstream(&stamp, &mut body);
-            async move {
-                let reply: Reply = probe.post(endpoint.path(), body).await?;
-                Ok(reply.usage.prompt_tokens_details.and_then(|details| details.cached_tokens))
-            }
-        };
-        match trial(endpoint, cached_tokens).await {
-            Err(Problem::NoHit(_)) => {}
-            verdict => return verdict,
+impl<'a> Subject<'a> {
+    pub async fn choose(probe: &'a Probe, models: &'a [Arc<Served>]) -> Result<Self, Problem> {
+        let bases = Vec::from_iter(models.iter().filter(|served| served.model.adapter.is_none()));
+        let first = bases.first().ok_or(Problem::NoModel)?.model.name.clone();
+        let listing = probe.listing().await?;
+        let listed = |served: &Served| listing.iter().find(|listed| *listed.id == *served.model.name);
+        let (served, listed) = (bases.into_iter().filter_map(|served| Some((served, listed(served)?))))
+            .min_by_key(|(served, _)| !served.tokenizer.has_chat_template())
+            .ok_or(Problem::NotServed(first))?;
+        let context = listed.max_model_len.unwrap_or(served.model.context_tokens.into());
+        Ok(Self { probe, served, room_tokens: context.saturating_sub(CONTEXT_MARGIN_TOKENS) })
+    }
+
+    pub fn endpoints(&self) -> Vec<Endpoint> {
+        let chat = self.served.tokenizer.has_chat_template();
+        Endpoint::ALL.into_iter().filter(|&endpoint| chat || endpoint != Endpoint::Chat).collect()
+    }
+
+    pub fn fresh_request(&self, endpoint: Endpoint, tokens: u64) -> Result<Request, Problem> {
+        fresh_request(endpoint, &self.served.tokenizer, tokens.min(self.room_tokens))
+    }
+
+    /// Sends the request as a tenant's is sent, and returns the cached tokens that the engine reports.
+    pub fn send(
+        &self,
+        request: &Request,
+        salt: &Salt,
+    ) -> impl Future<Output = Result<Option<u64>, Problem>> + use<'a> {
+        let (mut body, path, probe) = (Vec::new(), request.endpoint().path(), self.probe);
+        let stamp = Stamp { model: &self.served.model.name, max_tokens: 1, salt, priority: PRIORITY };
+        request.write_upstream(&stamp, &mut body);
+        async move {
+            let reply: Reply = probe::parse(path, &probe.post(path, body).await?)?;
+            Ok(reply.usage.prompt_tokens_details.and_then(|details| details.cached_tokens))
         }
     }
-    Err(Problem::NoHit(endpoint))
+
+    async fn prove(&self, endpoint: Endpoint) -> Result<(), Problem> {
+        for tokens in PROMPT_TOKENS {
+            let request = self.fresh_request(endpoint, tokens)?;
+            match trial(endpoint, |salt| self.send(&request, salt)).await {
+                Err(Problem::NoHit(_)) => {}
+                verdict => return verdict,
+            }
+        }
+        Err(Problem::NoHit(endpoint))
+    }
+}
+
+pub async fn prove(probe: Probe, models: Vec<Arc<Served>>) -> Result<Proven, Problem> {
+    let subject = Subject::choose(&probe, &models).await?;
+    let endpoints = subject.endpoints();
+    for &endpoint in &endpoints {
+        subject.prove(endpoint).await?;
+    }
+    Ok(Proven { address: probe.address, chat: endpoints.contains(&Endpoint::Chat) })
 }
 
 /// Sends one prompt under salts A, B, A and C. Only the repeat may hit.

@@ -10,7 +10,7 @@ use std::{
 
 use arc_swap::ArcSwap;
 use saltgate_core::{
-    catalog::Endpoint,
+    catalog::{Endpoint, Model},
     ids::PoolId,
     load::{EngineId, EngineState},
     sync::EngineReport,
@@ -18,6 +18,7 @@ use saltgate_core::{
 use tokio::sync::Notify;
 
 use super::{
+    adapters::Loaded,
     problem::Problem,
     rendezvous::{Candidate, WARM},
     standing::Proven,
@@ -47,6 +48,7 @@ pub struct Replica {
     reported: AtomicU64,
     is_full: AtomicBool,
     verdict: ArcSwap<Result<Proven, Problem>>,
+    pub(super) adapters: ArcSwap<Loaded>,
     /// None if the URL is not an engine's.
     pub(super) contact: Option<Arc<Contact>>,
     posts: Striped<Arc<Post>>,
@@ -117,6 +119,7 @@ impl Replica {
             reported,
             is_full,
             verdict: ArcSwap::from_pointee(Err(problem)),
+            adapters: ArcSwap::default(),
             posts: Striped::new(post),
             contact,
         }
@@ -190,9 +193,14 @@ impl Replica {
         self.total(|post| &post.open)
     }
 
-    /// None unless the engine is proven on this endpoint.
-    pub(super) fn address_for(&self, endpoint: Endpoint) -> Option<SocketAddr> {
+    pub(super) fn verdict(&self) -> Result<Proven, Problem> {
+        (**self.verdict.load()).clone()
+    }
+
+    /// None unless the engine is proven on this endpoint, and has loaded the model if that is an adapter.
+    pub(super) fn address_for(&self, model: &Model, endpoint: Endpoint) -> Option<SocketAddr> {
         match **self.verdict.load() {
+            _ if model.adapter.is_some() && !self.adapters.load().has(model) => None,
             Ok(Proven { address, chat }) if chat || endpoint != Endpoint::Chat => Some(address),
             _ => None,
         }
@@ -202,6 +210,9 @@ impl Replica {
     pub(super) fn publish(&self, verdict: Result<Proven, Problem>) -> bool {
         let is_news = **self.verdict.load() != verdict;
         if is_news {
+            if verdict.is_err() {
+                self.adapters.store(Arc::default());
+            }
             self.verdict.store(Arc::new(verdict));
         }
         is_news
@@ -210,7 +221,14 @@ impl Replica {
     pub(super) fn report(&self) -> EngineReport {
         let problem = (**self.verdict.load()).as_ref().err().map(Problem::to_string);
         let (pool, url, open_requests) = (self.pool.clone(), self.url.clone(), self.open_requests());
-        EngineReport { pool, url, ready: problem.is_none(), problem, open_requests }
+        EngineReport {
+            pool,
+            url,
+            ready: problem.is_none(),
+            problem,
+            open_requests,
+            adapters: self.adapters.load().names(),
+        }
     }
 }
 

@@ -23,6 +23,7 @@ use std::{collections::VecDeque, mem, sync::Arc};
 use saltgate_core::{
     catalog::{Account, Item},
     ids::{RequestId, RunId},
+    isolation::{Errand, Finding},
     load::{PoolLoad, PoolState},
     sync::{Down, EngineReport, Envelope, LEASE_MS, SILENCE_MS, Session, Up},
     time::UnixMs,
@@ -71,6 +72,8 @@ pub enum Action {
     Apply(CatalogUpdate),
     /// Answer with [`Ledger::report_loads`].
     Follow(Vec<PoolState>),
+    /// Answer with [`Ledger::report_finding`].
+    Run(u64, Errand),
 }
 
 pub struct CatalogUpdate {
@@ -229,12 +232,13 @@ impl<S: Spool> Ledger<S> {
             Ok(None) => return,
             Err(_) => return self.hang_up(),
         };
-        // States come unasked, and so do not show that control hears this proxy.
-        if !matches!(message, Down::Pools(_)) {
+        // These come unasked, and so do not show that control hears this proxy.
+        if !matches!(message, Down::Pools(_) | Down::Errand(..)) {
             uplink.heard();
         }
         match message {
             Down::Pools(states) => self.actions.push(Action::Follow(states)),
+            Down::Errand(number, errand) => self.actions.push(Action::Run(number, errand)),
             Down::Lease { sent_ms, now, granting } => {
                 let clock = &self.books.desk.clock;
                 clock.observe(sent_ms, now_ms, now);
@@ -309,6 +313,10 @@ impl<S: Spool> Ledger<S> {
 
     pub fn report_loads(&mut self, loads: Vec<PoolLoad>) {
         self.send(Up::Loads(loads));
+    }
+
+    pub fn report_finding(&mut self, number: u64, finding: Finding) {
+        self.send(Up::Finding(number, finding));
     }
 
     pub fn has_actions(&self) -> bool {

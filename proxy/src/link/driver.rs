@@ -8,6 +8,7 @@ use std::{
 use saltgate_core::{
     catalog::Account,
     ids::RequestId,
+    isolation::Finding,
     sync::{Down, EngineReport, Envelope, Session},
 };
 use tokio::{
@@ -33,6 +34,7 @@ pub(crate) enum Event {
     Disconnected,
     Applied(Session, u64),
     Counted(Account, RequestId, Option<u64>),
+    Found(u64, Finding),
     Stop,
 }
 
@@ -99,6 +101,7 @@ impl Driver {
             }
             Event::Applied(session, version) => self.ledger.applied(session, version),
             Event::Counted(account, request_id, tokens) => self.ledger.counted(&account, request_id, tokens),
+            Event::Found(number, finding) => self.ledger.report_finding(number, finding),
             Event::Stop => {
                 self.stop_at_ms = Some(now_ms + STOP_MS);
                 self.ledger.stop();
@@ -122,6 +125,15 @@ impl Driver {
                 if let Some(follower) = self.shared.follower.get() {
                     self.ledger.report_loads(follower(states));
                 }
+            }
+            Action::Run(number, errand) => {
+                let Some(runner) = self.shared.runner.get() else {
+                    return self
+                        .ledger
+                        .report_finding(number, Finding::Failed("the proxy does not serve yet".into()));
+                };
+                let (finding, events) = (runner(errand), self.events.clone());
+                tokio::spawn(async move { drop(events.send(Event::Found(number, finding.await)).await) });
             }
             Action::Disconnect => self.connection = None,
             Action::Apply(update) => {

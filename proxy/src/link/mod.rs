@@ -19,7 +19,7 @@ use jiff::Timestamp;
 use saltgate_core::{
     ids::RunId,
     salt::MasterSecret,
-    sync::{Hello, MAX_DEGRADED_MS, VERSION},
+    sync::{Hello, MAX_DEGRADED_MS, MasterLoad, VERSION},
 };
 use saltgate_net::{secrets::Secrets, tls::Trust};
 use tokio::sync::mpsc;
@@ -49,6 +49,7 @@ pub struct Settings {
     pub trust: Trust,
     pub credential: Secrets,
     pub master: Arc<MasterSecret>,
+    pub master_load: MasterLoad,
     pub spool_limit_bytes: u64,
     pub degraded_limit: Duration,
 }
@@ -60,7 +61,7 @@ pub struct Link {
 
 /// Returns without waiting for control. Call it before any thread is pinned, since new threads inherit that.
 pub fn start(settings: &Settings, seat: Seat) -> anyhow::Result<(Gate, Link)> {
-    let Settings { name, control, trust, credential, master, spool_limit_bytes, degraded_limit } =
+    let Settings { name, control, trust, credential, master, master_load, spool_limit_bytes, degraded_limit } =
         settings.clone();
     ensure!(!control.is_empty(), "a proxy needs at least one address of control");
     let spool = FileSpool::open(&seat.dir.join("spool"), spool_limit_bytes)
@@ -74,6 +75,8 @@ pub fn start(settings: &Settings, seat: Seat) -> anyhow::Result<(Gate, Link)> {
         run,
         name,
         follows_pools: true,
+        runs_errands: true,
+        master_load: Some(master_load),
     };
 
     let (mut keeper, saved) = (Keeper::new(master), SavedCatalog::new(&seat.dir));

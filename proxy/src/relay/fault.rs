@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::Failure;
+use crate::admission::Cutoff;
 use crate::refusal::{Refusal, error_body};
 
 /// How much of an engine's message reaches the client.
@@ -31,6 +32,7 @@ pub enum Fault {
     ReplyTooLarge,
     TimedOut,
     Revoked,
+    Killed,
     Stopping,
     /// A panic.
     Internal,
@@ -76,6 +78,15 @@ impl fmt::Debug for Complaint {
     }
 }
 
+impl From<Cutoff> for Fault {
+    fn from(cutoff: Cutoff) -> Self {
+        match cutoff {
+            Cutoff::KeyRevoked => Self::Revoked,
+            Cutoff::ModelKilled => Self::Killed,
+        }
+    }
+}
+
 impl Fault {
     pub fn outcome(&self) -> Outcome {
         match self {
@@ -83,7 +94,7 @@ impl Fault {
             Self::Engine(complaint) if complaint.blames_request() => Outcome::EngineRefused,
             Self::TimedOut => Outcome::TimedOut,
             Self::Revoked => Outcome::Revoked,
-            Self::Stopping | Self::Internal => Outcome::Interrupted,
+            Self::Killed | Self::Stopping | Self::Internal => Outcome::Interrupted,
             _ => Outcome::EngineFailed,
         }
     }
@@ -138,6 +149,7 @@ impl Fault {
             ),
             Self::TimedOut => (504, "engine_timeout", "The engine did not answer in time."),
             Self::Revoked => (401, "key_revoked", "The API key was revoked while the request was open."),
+            Self::Killed => (503, "model_disabled", "The model was switched off while the request was open."),
             Self::Stopping => (503, "shutting_down", "This gateway instance is shutting down. Retry."),
             Self::Internal => (500, "internal_error", "The gateway failed while relaying this reply."),
         }
@@ -233,6 +245,7 @@ mod tests {
             ReplyTooLarge,
             TimedOut,
             Revoked,
+            Killed,
             Stopping,
             Shortage,
             Internal,

@@ -85,7 +85,7 @@ impl Flow {
     /// As [`Frames::feed`].
     pub fn feed(&mut self, buffer: &mut [u8], in_place: bool) -> usize {
         self.contain(|flow| {
-            flow.check_key();
+            flow.check_cutoff();
             if flow.fault().is_some() {
                 return 0;
             }
@@ -137,7 +137,7 @@ impl Flow {
         if behind || self.events_at_tick != self.events() {
             (self.heard_at, self.spoke_at, self.events_at_tick) = (now, now, self.events());
         }
-        self.check_key();
+        self.check_cutoff();
         if stopping {
             self.end(Err(Fault::Stopping));
         } else if self.behind_since.is_some_and(|since| passed(since, self.settings.stuck_reader_ms)) {
@@ -206,9 +206,9 @@ impl Flow {
         self.client_gone
     }
 
-    fn check_key(&mut self) {
-        if self.meter.as_ref().is_some_and(|meter| meter.is_revoked()) {
-            self.end(Err(Fault::Revoked));
+    fn check_cutoff(&mut self) {
+        if let Some(cutoff) = self.meter.as_ref().and_then(|meter| meter.cutoff()) {
+            self.end(Err(cutoff.into()));
         }
     }
 

@@ -83,8 +83,8 @@ impl<'a> Opening<'a> {
                 () = self.client.gone() => return Err(Fault::ClientLeft),
                 pulse = pulse::next(self.pulses) => pulse,
             };
-            if self.meter.is_revoked() {
-                return Err(Fault::Revoked);
+            if let Some(cutoff) = self.meter.cutoff() {
+                return Err(cutoff.into());
             } else if stopping {
                 return Err(Fault::Stopping);
             } else if now >= self.deadline {

@@ -1,6 +1,6 @@
 mod estimate;
 mod matrix;
-mod models;
+pub(crate) mod models;
 mod syntax;
 mod upstream;
 

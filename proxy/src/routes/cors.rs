@@ -9,7 +9,7 @@ use url::Url;
 use super::headers::Headers;
 
 const ANY: &str = "*";
-const EXPOSED: &str = "x-request-id, retry-after, retry-after-ms, x-saltgate-max-tokens, \
+const EXPOSED: &str = "x-request-id, retry-after, retry-after-ms, x-saltgate-max-tokens, deprecation, sunset, \
     x-ratelimit-limit-requests, x-ratelimit-remaining-requests, x-ratelimit-reset-requests, \
     x-ratelimit-limit-tokens, x-ratelimit-remaining-tokens, x-ratelimit-reset-tokens";
 /// The most that Chromium accepts.

@@ -2,7 +2,8 @@
 
 use bytes::Bytes;
 use http::HeaderValue;
-use saltgate_core::ids::RequestId;
+use jiff::fmt::rfc2822::DateTimePrinter;
+use saltgate_core::{catalog::Model, ids::RequestId};
 use uuid::{Uuid, fmt::Hyphenated};
 
 use crate::admission::RateLimits;
@@ -47,4 +48,15 @@ pub fn headers(request_id: RequestId, limits: Option<RateLimits>, lowered_limit:
         start = end;
     }
     headers
+}
+
+/// `Deprecation` (RFC 9745) and `Sunset` (RFC 8594), for a model that is on its way out.
+pub fn add_notices(headers: &mut Headers, model: &Model) {
+    let deprecation = model.deprecated_at.map(|at| format!("@{}", at.timestamp().as_second()));
+    let sunset = model
+        .sunset_at
+        .and_then(|at| DateTimePrinter::new().timestamp_to_rfc9110_string(&at.timestamp()).ok());
+    for (name, text) in [("deprecation", deprecation), ("sunset", sunset)] {
+        headers.extend(text.and_then(|text| Some((name, text.try_into().ok()?))));
+    }
 }

@@ -6,9 +6,15 @@ use futures_util::FutureExt;
 use pingora_core::protocols::http::ServerSession;
 use saltgate_core::{catalog::Endpoint, ids::RequestId, usage::Outcome};
 
-use super::{Handler, body, client_tag, headers::headers, reply::Reply, uploads::Upload};
+use super::{
+    Handler, body, client_tag,
+    headers::{add_notices, headers},
+    reply::Reply,
+    uploads::Upload,
+};
 use crate::{
     admission::{Admitted, Caller},
+    catalog::Served,
     refusal::Refusal,
     relay::{Client, Job, Reuse},
     request::{Request, Stamp},
@@ -38,6 +44,7 @@ impl Handler {
         let (request_id, tag, model) = (meter.request_id(), client_tag(&session), &served.model);
         let limits = self.services.gate.rate_limits(&caller);
         let mut headers = headers(request_id, Some(limits), lowered.then_some(max_tokens));
+        add_notices(&mut headers, model);
         self.services.cors.add_headers(session.req_header(), &mut headers);
         let (mut client, pool) = (Client::new(session, headers).await, served.pool_for(caller.tenant()));
         let meter = match self.services.engines.saturated(pool) {
@@ -58,12 +65,17 @@ impl Handler {
                 }
             }
         };
-        let engines = self.services.engines.route(pool, caller.sender(), &request);
+        let engines = self.services.engines.route(pool, model, caller.sender(), &request);
         let job = Job {
             meter,
             padding: caller.settings().padding || request.padding(),
             request,
-            stamp: Stamp { model: &model.name, max_tokens, salt: caller.salt(), priority: caller.priority() },
+            stamp: Stamp {
+                model: &model.name,
+                max_tokens,
+                salt: caller.salt(),
+                priority: caller.settings().priority,
+            },
             body_guard: (!upload.is_free()).then(|| Box::new(upload) as _),
         };
         let (reuse, status, outcome) =
@@ -119,8 +131,10 @@ impl Handler {
             let parsed = tokio::task::spawn_blocking(move || Request::parse(endpoint, body)).await;
             parsed.map_err(|_| Refusal::Internal).inspect_err(|_| self.counters.panicked())??
         };
-        let engines = &*services.engines;
-        let admitted = services.gate.admit(caller, request, |pool| engines.can_serve(pool, endpoint)).await?;
+        let has_engine = |served: &Served| {
+            services.engines.can_serve(served.pool_for(caller.tenant()), &served.model, endpoint)
+        };
+        let admitted = services.gate.admit(caller, request, has_engine).await?;
         if admitted.counted {
             self.counters.counted_prompt();
         }

@@ -9,7 +9,7 @@ use saltgate_core::{
 
 use super::Handler;
 use crate::{
-    admission::{Caller, Meter},
+    admission::{Caller, Cutoff, Meter},
     fairness::{Line, Turn},
     refusal::Refusal,
     relay::{Client, Metering},
@@ -32,8 +32,8 @@ impl Metering for InTurn {
         self.turn.observe(progress);
     }
 
-    fn is_revoked(&self) -> bool {
-        self.meter.is_revoked()
+    fn cutoff(&self) -> Option<Cutoff> {
+        self.meter.cutoff()
     }
 
     fn finish(self: Box<Self>, outcome: Outcome) {
@@ -58,8 +58,10 @@ impl Handler {
             () = self.relay.interruption() => return Err(Some(Refusal::ShuttingDown)),
             turn = line.wait(caller.settings(), request) => turn.ok_or(Refusal::Saturated)?,
         };
-        if meter.is_revoked() {
-            return Err(Some(Refusal::InvalidKey));
+        match meter.cutoff() {
+            Some(Cutoff::KeyRevoked) => return Err(Some(Refusal::InvalidKey)),
+            Some(Cutoff::ModelKilled) => return Err(Some(Refusal::ModelDisabled)),
+            None => {}
         }
         meter.dequeue();
         turn.take();

@@ -8,6 +8,7 @@ mod departure;
 mod handover;
 pub(crate) mod head;
 mod listen;
+mod master;
 mod worker;
 
 use std::{
@@ -20,7 +21,6 @@ use std::{
 
 use anyhow::{Context, anyhow, bail};
 use nix::sys::resource::{Resource, getrlimit};
-use saltgate_core::salt::MasterSecret;
 use saltgate_net::{
     secrets::Secrets,
     tls::{self, Trust},
@@ -41,7 +41,7 @@ use self::{
 };
 use crate::{
     Config,
-    engines::{Engines, Monitor, Spill},
+    engines::{Canary, Engines, Monitor, Spill},
     fairness::Bounds,
     link::{self, Seat},
     metrics,
@@ -95,6 +95,9 @@ fn serve(
         let engines = Arc::new(Engines::new(gate.topology(), spill, bounds));
         let follower = engines.clone();
         gate.follow_pools(move |states| follower.follow(states));
+        let (master, timeout) = (settings.master.clone(), Duration::from_millis(config.proof_timeout_ms));
+        let canary = Arc::new(Canary { engines: engines.clone(), gate: gate.clone(), master, trust: engine_trust.clone(), timeout });
+        canary.take_errands();
         let services = Arc::new(Services::new(config, engines.clone(), gate.clone()));
         let monitor = tokio::spawn(Monitor::new(config, engines, gate.clone(), engine_trust.clone()).run());
         if let Some(predecessor) = predecessor {
@@ -183,15 +186,14 @@ fn banner(listeners: &Listeners, is_tls: bool) -> io::Result<String> {
 }
 
 fn link_settings(config: &Config, address: SocketAddr) -> anyhow::Result<link::Settings> {
-    let path = &config.master_secret_file;
-    let master = fs::read_to_string(path)
-        .with_context(|| format!("proxy.master_secret_file: cannot read {}", path.display()))?;
+    let (master, master_load) = master::load(config)?;
     Ok(link::Settings {
         name: name(address),
         control: config.control.iter().map(|address| address.parse()).collect::<Result<_, _>>()?,
         trust: Trust::watch("proxy.control_ca_file", config.control_ca_file.as_deref())?,
         credential: Secrets::watch("proxy.sync_credential_file", &config.sync_credential_file)?,
-        master: Arc::new(MasterSecret::from_text(master.trim()).context("proxy.master_secret_file")?),
+        master: Arc::new(master),
+        master_load,
         spool_limit_bytes: config.spool_limit_bytes,
         degraded_limit: Duration::from_millis(config.degraded_limit_ms),
     })

@@ -19,6 +19,7 @@ use saltgate_core::{
     usage::{Outcome, Progress},
 };
 use saltgate_net::{Channel, tls::Trust};
+use saltgate_proxy::admission::Cutoff;
 use saltgate_proxy::{
     relay::{Client, DriverChoice, Failure, Job, Lease, Metering, Origin, Relay, Settings},
     request::{Request, Stamp},
@@ -55,8 +56,8 @@ impl Metering for Tokens {
         self.0.tokens.store(progress.completion, Relaxed);
     }
 
-    fn is_revoked(&self) -> bool {
-        self.0.is_revoked.load(Relaxed)
+    fn cutoff(&self) -> Option<Cutoff> {
+        self.0.is_revoked.load(Relaxed).then_some(Cutoff::KeyRevoked)
     }
 
     fn finish(self: Box<Self>, _: Outcome) {

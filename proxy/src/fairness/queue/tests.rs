@@ -22,6 +22,7 @@ fn tenant(name: &str) -> Tenant {
         priority,
         weight,
         padding: false,
+        tester: false,
         limits,
     }
 }

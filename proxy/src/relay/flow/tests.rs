@@ -10,6 +10,7 @@ use saltgate_core::{
 };
 
 use super::*;
+use crate::admission::Cutoff;
 use crate::relay::{
     frames::{Framing, Shape},
     pulse::TICK,
@@ -32,8 +33,8 @@ impl Metering for Arc<Books> {
         *self.completion.lock() = progress.completion;
     }
 
-    fn is_revoked(&self) -> bool {
-        self.revoked.load(Relaxed)
+    fn cutoff(&self) -> Option<Cutoff> {
+        self.revoked.load(Relaxed).then_some(Cutoff::KeyRevoked)
     }
 
     fn finish(self: Box<Self>, outcome: Outcome) {

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::{assert_refused, body, estimate::bytewise, parse};
 use crate::refusal::Refusal;
 
-fn plain_model() -> Model {
+pub(crate) fn plain_model() -> Model {
     let model = json!({"name": "m", "aliases": [], "pool": "p", "tokenizer": "", "context_tokens": 100,
         "max_output_tokens": 10, "default_output_tokens": 10, "max_n": 1, "vision": false, "suffix": false,
         "template_kwargs": ["enable_thinking"], "prices": [], "created_at": 0});
