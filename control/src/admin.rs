@@ -1,15 +1,20 @@
 //! The admin API. Handlers only join a route to the registry, the ledger or a report.
 
+mod access;
+mod approvals;
+mod catalog;
 mod closing;
 mod daily;
 mod error;
 mod extract;
 mod invoice;
+mod isolation;
 mod keys;
 mod leader;
 mod ledger;
 mod models;
 mod openapi;
+mod operators;
 mod pools;
 mod pressure;
 mod proxies;
@@ -19,8 +24,8 @@ mod usage;
 
 use axum::{
     Json, Router,
-    extract::{DefaultBodyLimit, Request, State},
-    http::{Method, StatusCode, header::AUTHORIZATION},
+    extract::Request,
+    http::{Method, StatusCode},
     middleware::{self, Next},
     response::Response,
     routing::get,
@@ -28,12 +33,9 @@ use axum::{
 use error::Failure;
 pub use leader::Leader;
 use saltgate_admin::BASE_PATH;
-use saltgate_core::key::KeyHash;
 use saltgate_net::secrets::Secrets;
 use tokio::sync::watch;
 use utoipa_axum::router::OpenApiRouter;
-
-const MAX_BODY_BYTES: usize = 1 << 20;
 
 /// None while this daemon is a standby.
 type Leading = watch::Receiver<Option<Leader>>;
@@ -48,6 +50,10 @@ pub fn router(tokens: Secrets, leading: Leading) -> Router {
         models::routes(),
         pools::routes(),
         proxies::routes(),
+        catalog::routes(),
+        operators::routes(),
+        approvals::routes(),
+        isolation::routes(),
     ];
     let (api, paths) = parts.into_iter().fold(Routes::new(), Routes::merge).split_for_parts();
     let document = Json(openapi::document(paths));
@@ -55,30 +61,10 @@ pub fn router(tokens: Secrets, leading: Leading) -> Router {
         .method_not_allowed_fallback(wrong_method)
         .fallback(no_route)
         .layer(middleware::from_fn(run_to_the_end))
-        .layer(middleware::from_fn_with_state(tokens, authenticate))
-        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .layer(middleware::from_fn_with_state((tokens, leading.clone()), access::guard))
         .route("/openapi.json", get(async move || document))
         .with_state(leading);
     Router::new().nest(BASE_PATH, api).fallback(no_route)
-}
-
-async fn authenticate(
-    State(tokens): State<Secrets>,
-    request: Request,
-    next: Next,
-) -> Result<Response, Failure> {
-    let header = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok());
-    let shown = header
-        .and_then(|value| value.split_once(' '))
-        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-    let message = match shown {
-        Some((_, secret)) if tokens.accepts(KeyHash::of(secret.trim())) => {
-            return Ok(next.run(request).await);
-        }
-        Some(_) => "this is not the admin token",
-        None => "send the admin token as `Authorization: Bearer TOKEN`",
-    };
-    Err(Failure::new(StatusCode::UNAUTHORIZED, "unauthorized", message))
 }
 
 /// A client that leaves must not stop a change between its commit and its publication.

@@ -24,7 +24,7 @@ use saltgate_core::key::generate_secret;
 use secrecy::{ExposeSecret, SecretString};
 
 use child::{Identity, run_as};
-pub use child::{Port, spawn_tied, stop};
+pub use saltgate_net::child::{Port, spawn_tied, stop};
 
 const ROLE: &str = "saltgate";
 const POLL: Duration = Duration::from_millis(20);

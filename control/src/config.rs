@@ -4,11 +4,15 @@ use std::{
     net::{Ipv4Addr, SocketAddr},
     num::NonZeroU32,
     path::PathBuf,
+    time::Duration,
 };
 
+use anyhow::ensure;
 use saltgate_core::money::Money;
 use secrecy::SecretString;
 use serde::Deserialize;
+
+const MAX_CANARY_INTERVAL_MS: u64 = 24 * 60 * 60_000;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -32,6 +36,39 @@ pub struct Config {
     pub scrape_interval_ms: u64,
     /// PEM certificates to trust for engines, in place of the system's.
     pub engine_ca_file: Option<PathBuf>,
+    /// Lets any operator make a change that would need a second one's approval.
+    pub single_operator: bool,
+    /// A price that rises or falls by more than this factor needs an override.
+    pub max_price_ratio: f64,
+    /// For each trust group.
+    pub rotations_per_hour: NonZeroU32,
+    pub canary_interval_ms: u64,
+}
+
+/// The settings that the admin API and the canary go by.
+#[derive(Clone, Copy, Debug)]
+pub struct Policy {
+    pub single_operator: bool,
+    pub max_price_ratio: f64,
+    pub rotations_per_hour: u32,
+    pub canary_interval: Duration,
+}
+
+impl Policy {
+    pub fn of(config: &Config) -> anyhow::Result<Self> {
+        let Config { single_operator, max_price_ratio, rotations_per_hour, canary_interval_ms, .. } = *config;
+        ensure!(
+            max_price_ratio >= 1.0,
+            "control.max_price_ratio is {max_price_ratio}; it must be at least 1"
+        );
+        ensure!(
+            (100..=MAX_CANARY_INTERVAL_MS).contains(&canary_interval_ms),
+            "control.canary_interval_ms is {canary_interval_ms}; it must be from 100 to {MAX_CANARY_INTERVAL_MS}"
+        );
+        let (rotations_per_hour, canary_interval) =
+            (rotations_per_hour.get(), Duration::from_millis(canary_interval_ms));
+        Ok(Self { single_operator, max_price_ratio, rotations_per_hour, canary_interval })
+    }
 }
 
 impl Default for Config {
@@ -49,6 +86,10 @@ impl Default for Config {
             retention_days: None,
             scrape_interval_ms: 100,
             engine_ca_file: None,
+            single_operator: false,
+            max_price_ratio: 2.0,
+            rotations_per_hour: NonZeroU32::new(6).expect("it is not zero"),
+            canary_interval_ms: 60_000,
         }
     }
 }

@@ -25,7 +25,8 @@ use tokio_util::sync::CancellationToken;
 use self::status::Status;
 use crate::{
     admin::{self, Leader},
-    config::Config,
+    canary,
+    config::{Config, Policy},
     db::{self, Target},
     journal,
     leadership::{Candidate, Term},
@@ -58,6 +59,7 @@ async fn serve(config: Config) -> anyhow::Result<()> {
         (10..=1_000).contains(&interval_ms),
         "control.scrape_interval_ms is {interval_ms}; it must be from 10 to 1000"
     );
+    let policy = Policy::of(&config)?;
     let trust = tls::Trust::watch("control.engine_ca_file", config.engine_ca_file.as_deref())?;
     let credentials = Secrets::watch("control.sync_credential_file", &config.sync_credential_file)?;
     let tokens = Secrets::watch("control.admin_token_file", &config.admin_token_file)?;
@@ -72,6 +74,7 @@ async fn serve(config: Config) -> anyhow::Result<()> {
     let metrics_at = metrics_listener.local_addr()?;
 
     let daemon = Daemon {
+        policy,
         grace: config.grace,
         retention_days: config.retention_days,
         scraper: Scraper { interval: Duration::from_millis(interval_ms), trust },
@@ -116,6 +119,7 @@ fn stop_on_signal() -> io::Result<CancellationToken> {
 }
 
 struct Daemon {
+    policy: Policy,
     grace: Money,
     retention_days: Option<NonZeroU32>,
     scraper: Scraper,
@@ -157,6 +161,7 @@ impl Daemon {
         // A standby's stale counts would keep an alert firing.
         term.metrics().quarantine_open.set(0);
         term.metrics().tenants_in_arrears.set(0);
+        term.metrics().canary_findings.clear();
         term.released().await;
         served.unwrap_or(Ok(()))
     }
@@ -164,7 +169,9 @@ impl Daemon {
     async fn serve_term(&self, term: &Term) -> Result<(), db::Error> {
         let (items, funds) = tokio::try_join!(registry::load(term), store::funds::load(term))?;
         let hub = Hub::start(term.clone(), self.grace, items, funds).await?;
-        self.leader.send_replace(Some(Leader::new(term.clone(), hub.clone())));
+        let leader = Leader::new(term.clone(), hub.clone(), self.policy);
+        tokio::spawn(canary::run(leader.clone()));
+        self.leader.send_replace(Some(leader));
         tokio::spawn(self.scraper.clone().run(hub.clone()));
         tokio::spawn(store::sheds::record(term.clone(), hub.clone()));
         self.hub.send_replace(Some(hub));

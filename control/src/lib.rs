@@ -2,6 +2,8 @@
 
 pub mod admin;
 pub mod audit;
+mod canary;
+mod changes;
 pub mod cluster;
 mod config;
 mod daemon;

@@ -10,6 +10,7 @@ use prometheus_client::{
     },
     registry::Registry,
 };
+use saltgate_core::isolation::Verdict;
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -28,15 +29,20 @@ pub struct Metrics {
     pub(crate) quarantine_open: Gauge,
     pub(crate) tenants_in_arrears: Gauge,
     pub(crate) upkeep_failures: Counter,
+    pub(crate) canary_trials: Family<Label, Counter>,
+    pub(crate) canary_findings: Family<Label, Gauge>,
+    pub(crate) canary_round_s: Gauge,
+    pub(crate) salt_rotations: Family<Label, Counter>,
 }
 
 impl Default for Metrics {
     fn default() -> Self {
-        let records = Family::<Label, Counter>::default();
         // An alert on a rate misses the first rise of a series that did not exist before.
-        for result in ["settled", "swept", "corrected", "repeated", "quarantined"] {
-            records.get_or_create(&[("result", result)]).inc_by(0);
-        }
+        let counters = |label, values: &[&'static str]| {
+            let family = Family::<Label, Counter>::default();
+            values.iter().for_each(|value| _ = family.get_or_create(&[(label, value)]).inc_by(0));
+            family
+        };
         Self {
             leader: Gauge::default(),
             terms: Counter::default(),
@@ -44,12 +50,16 @@ impl Default for Metrics {
             proxies: Family::default(),
             pools: Family::default(),
             unmeasured_engines: Gauge::default(),
-            records,
+            records: counters("result", &["settled", "swept", "corrected", "repeated", "quarantined"]),
             settlement_seconds: Histogram::new(exponential_buckets(0.001, 2.0, 14)),
             settlement_lag_seconds: Histogram::new(exponential_buckets(0.125, 2.0, 14)),
             quarantine_open: Gauge::default(),
             tenants_in_arrears: Gauge::default(),
             upkeep_failures: Counter::default(),
+            canary_trials: counters("verdict", &Verdict::ALL.map(Verdict::as_str)),
+            canary_findings: Family::default(),
+            canary_round_s: Gauge::default(),
+            salt_rotations: counters("result", &["rotated", "refused"]),
         }
     }
 }
@@ -81,6 +91,22 @@ impl Metrics {
             "upkeep_failures",
             "Failed rounds of rollups or retention",
             self.upkeep_failures.clone(),
+        );
+        all.register("canary_trials", "Trials of one endpoint of one engine", self.canary_trials.clone());
+        all.register(
+            "canary_findings",
+            "What the canary holds against isolation now, by kind",
+            self.canary_findings.clone(),
+        );
+        all.register(
+            "canary_round_timestamp_seconds",
+            "When the canary's last round began",
+            self.canary_round_s.clone(),
+        );
+        all.register(
+            "salt_rotations",
+            "Requests to rotate a trust group's salt",
+            self.salt_rotations.clone(),
         );
         let mut text = String::new();
         encode(&mut text, &all).expect("writing to a string cannot fail");

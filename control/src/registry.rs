@@ -3,24 +3,32 @@
 //! A function that takes an [`Edit`] makes one change within the caller's transaction. It checks its
 //! input, writes the audit row, and leaves in the edit what proxies must be told.
 
+pub mod adapters;
+pub mod aliases;
+pub mod catalog;
 mod check;
 mod dedication;
 mod edit;
+pub mod gate_runs;
 mod items;
 pub mod keys;
+pub mod launches;
+pub mod lifecycle;
 mod limits;
 pub mod log;
 pub mod models;
+pub mod operators;
 mod paging;
 pub mod pools;
 pub mod prices;
 pub mod reservations;
+pub mod revisions;
 pub mod tenants;
 pub mod tiers;
 pub mod tokenizers;
 pub mod trust_groups;
 
-pub use edit::{ACTOR, Edit};
+pub use edit::Edit;
 pub use items::load;
 pub use paging::Paging;
 use saltgate_core::{ids::InvalidId, money::InvalidAmount};
@@ -36,6 +44,11 @@ pub enum Error {
     /// The request is well formed, and what is stored stands against it.
     #[error("{0}")]
     Conflict(String),
+    /// The operator may not do this.
+    #[error("{0}")]
+    Forbidden(String),
+    #[error("{0}")]
+    TooOften(String),
     #[error(transparent)]
     Database(#[from] db::Error),
 }
@@ -50,6 +63,24 @@ impl Error {
             other => other,
         }
     }
+
+    /// Says which of many things is at fault.
+    fn within(self, kind: &str, name: &str) -> Self {
+        match self.in_body() {
+            Self::Invalid(cause) => Self::Invalid(format!("{kind} {name:?}: {cause}")),
+            Self::Conflict(cause) => Self::Conflict(format!("{kind} {name:?}: {cause}")),
+            other => other,
+        }
+    }
+}
+
+/// A column that holds the name of a variant.
+pub(crate) fn read_word<T: serde::de::DeserializeOwned>(
+    row: &tokio_postgres::Row,
+    column: &str,
+) -> Result<T> {
+    let word: &str = row.try_get(column)?;
+    Ok(saltgate_admin::from_word(word).map_err(|_| db::Error::Corrupt(format!("the {column} {word:?}")))?)
 }
 
 impl From<tokio_postgres::Error> for Error {

@@ -2,6 +2,7 @@
 
 pub(crate) mod books;
 pub mod funds;
+pub mod master_loads;
 pub mod money;
 pub mod roster;
 pub(crate) mod sheds;

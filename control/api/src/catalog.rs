@@ -1,12 +1,14 @@
 //! Models and their prices, and the proxies that serve them.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
-use saltgate_core::money::Price;
+use saltgate_core::{catalog::State, money::Price, profile::Profile, revision::Pin};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use crate::{Clearable, present};
+use crate::{Clearable, is_default, present};
 
 /// Per million tokens, with up to six decimal places.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -42,6 +44,9 @@ pub struct NewPrices {
     /// Now by default, and never in the past. Replaces prices scheduled for the same instant.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub effective_at: Option<Timestamp>,
+    /// Allows a price of zero, or one far from the last.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub override_bounds: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -68,6 +73,56 @@ pub struct Model {
     /// Oldest first, future ones included.
     pub prices: Vec<DatedPrices>,
     pub created_at: Timestamp,
+    /// `staging`, `live`, `deprecated` or `retired`.
+    #[schema(value_type = String)]
+    pub state: State,
+    /// The kill switch.
+    pub killed: bool,
+    pub deprecated_at: Option<Timestamp>,
+    /// From then on a deprecated model is served no more.
+    pub sunset_at: Option<Timestamp>,
+    /// The tiers that can use it. Empty for all.
+    pub tiers: Vec<String>,
+    pub tools: bool,
+    pub reasoning: bool,
+    /// Null for a model whose weights saltgate does not manage, and which passes no gate.
+    #[schema(value_type = Option<Object>)]
+    pub revision: Option<Pin>,
+    pub accepted_licence: Option<String>,
+    /// By hardware class.
+    #[schema(value_type = Object)]
+    pub profiles: BTreeMap<String, Profile>,
+}
+
+impl Model {
+    pub fn prices_at(&self, now: Timestamp) -> Option<Prices> {
+        self.prices.iter().rfind(|dated| dated.effective_at <= now).map(|dated| dated.prices)
+    }
+
+    pub fn is_retired_at(&self, now: Timestamp) -> bool {
+        self.state == State::Retired || self.sunset_at.is_some_and(|sunset| now >= sunset)
+    }
+}
+
+/// What is absent stays as it is. It all takes effect at once.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct LifecycleChange {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    pub state: Option<State>,
+    /// Only for a deprecated model. Null removes it.
+    #[serde(deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Timestamp>)]
+    pub sunset_at: Clearable<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub killed: Option<bool>,
+    /// An alias to give this model, taken from whichever has it now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub alias: Option<String>,
+    /// Allows the alias to move to a price far from the last.
+    #[serde(skip_serializing_if = "is_default")]
+    pub override_bounds: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]

@@ -1,5 +1,6 @@
 //! A blocking client. Do not call it from an async task.
 
+mod registry;
 mod routes;
 
 use std::{path::Path, time::Duration};
@@ -11,7 +12,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::{Serialize, de::DeserializeOwned};
 use url::Url;
 
-use crate::{BASE_PATH, ErrorReply, MAX_PAGE_ROWS, Page, PageQuery};
+use crate::{BASE_PATH, ErrorDetail, ErrorReply, MAX_PAGE_ROWS, Page, PageQuery};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -30,6 +31,9 @@ pub enum Error {
     Transport(#[from] reqwest::Error),
     #[error("{message}")]
     Refused { status: u16, code: String, message: String },
+    /// Nothing has changed yet.
+    #[error("{message}")]
+    Proposed { proposal: i64, message: String },
 }
 
 impl Error {
@@ -42,11 +46,20 @@ impl Error {
     }
 }
 
+/// None in place of a 404.
+pub fn found<T>(reply: Result<T, Error>) -> Result<Option<T>, Error> {
+    match reply {
+        Err(error) if error.status() == Some(404) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Client {
     http: reqwest::blocking::Client,
     base: Url,
     token: SecretString,
+    timeout: Duration,
 }
 
 impl Client {
@@ -75,9 +88,13 @@ impl Client {
             .no_proxy()
             .tls_backend_preconfigured(tls::client_config(roots))
             .connect_timeout(CONNECT_TIMEOUT)
-            .timeout(REPLY_TIMEOUT)
             .build()?;
-        Ok(Self { http, base, token: token.into() })
+        Ok(Self { http, base, token: token.into(), timeout: REPLY_TIMEOUT })
+    }
+
+    /// For a caller that would rather try again than wait.
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
     }
 
     /// Whether this daemon is the leader now, and not a standby, paused or down.
@@ -98,7 +115,7 @@ impl Client {
         }
         let mut url = self.base.clone();
         url.path_segments_mut().map_err(|()| Error::Url(self.base.to_string()))?.extend(path);
-        Ok(self.http.request(method, url).bearer_auth(self.token.expose_secret()))
+        Ok(self.http.request(method, url).timeout(self.timeout).bearer_auth(self.token.expose_secret()))
     }
 
     fn bare<T: DeserializeOwned>(&self, method: Method, path: &[&str]) -> Result<T, Error> {
@@ -141,6 +158,9 @@ fn send<T: DeserializeOwned>(request: RequestBuilder) -> Result<T, Error> {
         return Ok(response.json()?);
     }
     let (code, message) = match response.json::<ErrorReply>() {
+        Ok(ErrorReply { error: ErrorDetail { proposal: Some(proposal), message, .. } }) => {
+            return Err(Error::Proposed { proposal, message });
+        }
         Ok(ErrorReply { error }) => (error.code, error.message),
         Err(_) => ("unknown".to_owned(), format!("{url} answered {status}, and not as the admin API does")),
     };

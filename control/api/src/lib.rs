@@ -4,19 +4,30 @@
 
 mod catalog;
 mod client;
+pub mod file;
+mod gate;
+mod isolation;
 mod keys;
+mod launches;
 mod ledger;
+mod operators;
 mod pools;
 mod reply;
+mod revisions;
 mod tenants;
 mod usage;
 
 pub use catalog::*;
-pub use client::{Client, Error};
+pub use client::{Client, Error, found};
+pub use gate::*;
+pub use isolation::*;
 pub use keys::*;
+pub use launches::*;
 pub use ledger::*;
+pub use operators::*;
 pub use pools::*;
 pub use reply::*;
+pub use revisions::*;
 use serde::{Deserialize, Deserializer};
 pub use tenants::*;
 pub use usage::*;
@@ -30,6 +41,20 @@ pub type Clearable<T> = Option<Option<T>>;
 /// Serde alone reads `null` as if the field were absent.
 fn present<'de, T: Deserialize<'de>, D: Deserializer<'de>>(from: D) -> Result<Option<T>, D::Error> {
     T::deserialize(from).map(Some)
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// The word that serde writes for a variant without fields.
+pub fn word(variant: &impl serde::Serialize) -> String {
+    serde_json::json!(variant).as_str().unwrap_or_default().to_owned()
+}
+
+/// The reverse of [`word`].
+pub fn from_word<T: serde::de::DeserializeOwned>(word: &str) -> serde_json::Result<T> {
+    serde_json::from_value(word.into())
 }
 
 #[cfg(test)]

@@ -1,9 +1,10 @@
 //! Pools: their engines, their load, and who has a claim on them.
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Clearable, present};
+use crate::{Clearable, FleetReport, Local, present};
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Pool {
@@ -13,6 +14,12 @@ pub struct Pool {
     pub owner: Option<String>,
     /// Models of other pools that run here for the owner.
     pub models: Vec<String>,
+    /// The class that picks the profile of a model with a revision.
+    pub hardware: Option<String>,
+    /// Set if `saltgate fleet` launches the engines.
+    pub local: Option<Local>,
+    /// What it said of them within the last few seconds.
+    pub fleet: Option<FleetReport>,
     /// Null for a static pool, which is always at its maximum.
     pub max_replicas: Option<u32>,
     /// The watermark for the mean of the engines' waiting requests.
@@ -58,7 +65,7 @@ impl PoolCondition {
 }
 
 /// What is absent stays as it is.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct PoolChange {
     /// Null makes the pool a shared one.
@@ -118,12 +125,21 @@ pub struct Engine {
     pub url: String,
     /// Gets no new request, and finishes those it has.
     pub draining: bool,
+    /// When the canary found it sharing a cache. It gets no request until it is readmitted.
+    pub leaked_at: Option<Timestamp>,
     /// What each proxy last reported about it.
     pub proxies: Vec<EngineView>,
     /// From its `/metrics`, while it is in service.
     pub gauges: Option<EngineGauges>,
     /// Why an engine in service has no gauges.
     pub metrics_problem: Option<String>,
+}
+
+impl Engine {
+    /// Whether some proxy has reported on it, and all that have would route to it.
+    pub fn is_ready(&self) -> bool {
+        !self.draining && !self.proxies.is_empty() && self.proxies.iter().all(|view| view.ready)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -135,6 +151,8 @@ pub struct EngineView {
     /// Why it is kept out, and what would fix that.
     pub problem: Option<String>,
     pub open_requests: u64,
+    /// The LoRA adapters that it has loaded.
+    pub adapters: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]

@@ -56,6 +56,9 @@ pub struct ErrorDetail {
     /// For programs, such as `invalid_request`, `not_found`, `conflict` or `standby`.
     pub code: String,
     pub message: String,
+    /// With the code `approval_required`: the proposal that now waits.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proposal: Option<i64>,
 }
 
 /// One change made through the admin API.
@@ -64,6 +67,8 @@ pub struct AuditEvent {
     pub id: i64,
     pub at: Timestamp,
     pub actor: String,
+    /// The second operator, for a change that needed one.
+    pub approver: Option<String>,
     /// Such as `tenant.create` or `key.revoke`.
     pub action: String,
     pub tenant: Option<String>,
@@ -78,6 +83,14 @@ pub struct AuditEvent {
 #[into_params(parameter_in = Query)]
 pub struct AuditQuery {
     pub tenant: Option<String>,
+    /// Who made or approved the change.
+    pub actor: Option<String>,
+    /// Such as `model.price`, or `model` for all of its kind.
+    pub action: Option<String>,
+    pub subject: Option<String>,
+    pub from: Option<Timestamp>,
+    /// The first instant that is left out.
+    pub to: Option<Timestamp>,
     /// The most rows to return: 1 to 10000, and 100 by default.
     pub limit: Option<u32>,
     /// The `next` of the page before.

@@ -81,6 +81,8 @@ pub struct Tenant {
     pub tier: String,
     /// Whether every reply is padded against traffic analysis.
     pub padding: bool,
+    /// Whether it can use models that are in staging.
+    pub tester: bool,
     pub status: TenantStatus,
     /// In force: the tenant's own, and otherwise its tier's.
     pub limits: Limits,
@@ -106,6 +108,8 @@ pub struct NewTenant {
     pub tier: Option<String>,
     #[serde(default)]
     pub padding: bool,
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub tester: bool,
     #[serde(default)]
     pub limits: LimitsChange,
 }
@@ -117,6 +121,8 @@ pub struct TenantChange {
     pub tier: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub padding: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tester: Option<bool>,
     /// `active` or `suspended`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<TenantStatus>,

@@ -15,11 +15,12 @@ pub struct Failure {
     status: StatusCode,
     code: &'static str,
     message: String,
+    proposal: Option<i64>,
 }
 
 impl Failure {
     pub fn new(status: StatusCode, code: &'static str, message: impl Into<String>) -> Self {
-        Self { status, code, message: message.into() }
+        Self { status, code, message: message.into(), proposal: None }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
@@ -32,6 +33,15 @@ impl Failure {
 
     pub fn conflict(message: String) -> Self {
         Self::new(StatusCode::CONFLICT, "conflict", message)
+    }
+
+    pub fn proposed(id: i64) -> Self {
+        let message =
+            format!("nothing has changed yet: another operator must run `saltgate proposal approve {id}`");
+        Self {
+            proposal: Some(id),
+            ..Self::new(StatusCode::PRECONDITION_REQUIRED, "approval_required", message)
+        }
     }
 
     pub fn standby() -> Self {
@@ -66,6 +76,10 @@ impl From<registry::Error> for Failure {
             registry::Error::Invalid(message) => Self::invalid(message),
             registry::Error::NotFound(..) => Self::not_found(error.to_string()),
             registry::Error::Conflict(message) => Self::conflict(message),
+            registry::Error::Forbidden(message) => Self::new(StatusCode::FORBIDDEN, "forbidden", message),
+            registry::Error::TooOften(message) => {
+                Self::new(StatusCode::TOO_MANY_REQUESTS, "too_often", message)
+            }
             registry::Error::Database(error) => error.into(),
         }
     }
@@ -84,7 +98,7 @@ impl From<money::Error> for Failure {
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        let error = ErrorDetail { code: self.code.into(), message: self.message };
+        let error = ErrorDetail { code: self.code.into(), message: self.message, proposal: self.proposal };
         let mut response = (self.status, Json(ErrorReply { error })).into_response();
         let advice = match self.status {
             StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, "Bearer")),

@@ -5,22 +5,26 @@ use std::{error::Error, time::Duration};
 use axum::{
     Json,
     body::Bytes,
-    extract::{FromRequest, FromRequestParts, Path, Query, Request},
+    extract::{DefaultBodyLimit, FromRequest, FromRequestParts, Path, Query, Request},
     http::{StatusCode, request::Parts},
 };
 use saltgate_core::ids::TenantId;
 use serde::de::DeserializeOwned;
 
-use super::{Failure, Leader, Leading, MAX_BODY_BYTES};
+use super::{Failure, Leader, Leading};
 use crate::registry;
 
+const MAX_BODY_BYTES: usize = 1 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl FromRequestParts<Leading> for Leader {
     type Rejection = Failure;
 
-    async fn from_request_parts(_: &mut Parts, leading: &Leading) -> Result<Self, Failure> {
-        leading.borrow().clone().filter(|leader| leader.term.is_valid()).ok_or_else(Failure::standby)
+    async fn from_request_parts(parts: &mut Parts, leading: &Leading) -> Result<Self, Failure> {
+        let mut leader =
+            leading.borrow().clone().filter(|leader| leader.term.is_valid()).ok_or_else(Failure::standby)?;
+        leader.actor = parts.extensions.remove().expect("every route is behind the guard");
+        Ok(leader)
     }
 }
 
@@ -61,18 +65,19 @@ impl<T: DeserializeOwned> FromRequestParts<Leading> for Options<T> {
 }
 
 /// A JSON object, whatever the content type says. An empty body is an empty object.
-pub struct Body<T>(pub T);
+pub struct Body<T, const MOST_BYTES: usize = MAX_BODY_BYTES>(pub T);
 
-impl<T: DeserializeOwned> FromRequest<Leading> for Body<T> {
+impl<T: DeserializeOwned, const MOST_BYTES: usize> FromRequest<Leading> for Body<T, MOST_BYTES> {
     type Rejection = Failure;
 
-    async fn from_request(request: Request, state: &Leading) -> Result<Self, Failure> {
+    async fn from_request(mut request: Request, state: &Leading) -> Result<Self, Failure> {
+        DefaultBodyLimit::max(MOST_BYTES).apply(&mut request);
         let read = tokio::time::timeout(BODY_TIMEOUT, Bytes::from_request(request, state)).await;
         let read = read
             .map_err(|_| Failure::new(StatusCode::REQUEST_TIMEOUT, "timeout", "the body did not arrive"))?;
         let bytes = read.map_err(|fault| match fault.status() {
             status @ StatusCode::PAYLOAD_TOO_LARGE => {
-                Failure::new(status, "too_large", format!("a body is at most {MAX_BODY_BYTES} bytes"))
+                Failure::new(status, "too_large", format!("a body is at most {MOST_BYTES} bytes"))
             }
             _ => explain("the body", &fault),
         })?;

@@ -120,6 +120,13 @@ async fn create_trust_group(
     responses((status = 200, body = Changed<TrustGroup>)))]
 async fn rotate_trust_group(leader: Leader, Named(id): Named) -> Reply<TrustGroup> {
     let mut edit = leader.begin().await?;
-    let group = trust_groups::rotate(&mut edit, &id).await?;
+    let count = |result| _ = leader.term.metrics().salt_rotations.get_or_create(&[("result", result)]).inc();
+    let rotated = trust_groups::rotate(&mut edit, &id, leader.policy.rotations_per_hour).await;
+    match rotated {
+        Ok(_) => count("rotated"),
+        Err(Error::TooOften(_)) => count("refused"),
+        Err(_) => {}
+    }
+    let group = rotated?;
     edit.commit(group).await
 }

@@ -1,8 +1,10 @@
 //! How a change gets from a handler to Postgres, and then to the proxies.
 
 use std::{
+    collections::HashMap,
     ops::{Deref, DerefMut},
     sync::Arc,
+    time::Instant,
 };
 
 use axum::{
@@ -10,24 +12,43 @@ use axum::{
     http::StatusCode,
     response::{IntoResponse, Response},
 };
-use saltgate_admin::Changed;
+use saltgate_admin::{Changed, FleetReport};
 use serde::Serialize;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-use super::Failure;
-use crate::{db, leadership::Term, registry::Edit, sync::Hub};
+use super::{Failure, access::Actor};
+use crate::{
+    canary::Canary,
+    config::Policy,
+    db,
+    leadership::Term,
+    registry::Edit,
+    sync::{Confirmation, Hub},
+};
 
 /// What the admin API needs of a leadership term.
 #[derive(Clone)]
 pub struct Leader {
-    pub(super) term: Term,
-    pub(super) hub: Hub,
+    pub(crate) term: Term,
+    pub(crate) hub: Hub,
+    pub(crate) policy: Policy,
+    pub(crate) canary: Arc<Canary>,
+    /// Whose changes this copy makes.
+    pub(super) actor: Actor,
+    /// Each local pool's latest report, and when it came.
+    pub(super) fleet_reports: Arc<parking_lot::Mutex<HashMap<String, (Instant, FleetReport)>>>,
     turn: Arc<Mutex<()>>,
 }
 
 impl Leader {
-    pub fn new(term: Term, hub: Hub) -> Self {
-        Self { term, hub, turn: Arc::default() }
+    pub(crate) fn new(term: Term, hub: Hub, policy: Policy) -> Self {
+        let (canary, fleet_reports, turn) = Default::default();
+        Self { term, hub, policy, canary, actor: Actor::root(), fleet_reports, turn }
+    }
+
+    /// For what control does by itself.
+    pub(crate) fn acting_as(&self, name: &str) -> Self {
+        Self { actor: Actor { name: name.to_owned(), ..Actor::root() }, ..self.clone() }
     }
 
     /// Held from before a change is written until it is published, so proxies hear of changes in
@@ -36,9 +57,10 @@ impl Leader {
         self.turn.clone().lock_owned().await
     }
 
-    pub(super) async fn begin(&self) -> Result<Change, db::Error> {
+    pub(crate) async fn begin(&self) -> Result<Change, db::Error> {
         let turn = self.turn().await;
-        let edit = Edit { db: self.term.write().await?, now: self.term.now(), items: vec![], funds: vec![] };
+        let (db, actor) = (self.term.write().await?, self.actor.name.clone());
+        let edit = Edit { db, now: self.term.now(), actor, approver: None, items: vec![], funds: vec![] };
         Ok(Change { edit, hub: self.hub.clone(), turn })
     }
 }
@@ -52,12 +74,15 @@ pub struct Change {
 impl Change {
     /// Returns once every proxy has applied the change, or has had its time to.
     pub async fn commit<T>(self, value: T) -> Reply<T> {
-        let Edit { db, items, funds, .. } = self.edit;
+        Ok(Applied::new(value, self.publish().await?.wait().await))
+    }
+
+    /// Returns once the change is stored and on its way.
+    pub async fn publish(self) -> Result<Confirmation, db::Error> {
+        let Self { edit: Edit { db, items, funds, .. }, hub, turn: _turn } = self;
         // A commit whose answer is lost ends the term, and the next leader loads what was stored.
         db.commit().await?;
-        let confirmation = self.hub.publish(items, funds);
-        drop(self.turn);
-        Ok(Applied::new(value, confirmation.wait().await))
+        Ok(hub.publish(items, funds))
     }
 }
 

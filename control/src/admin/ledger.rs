@@ -13,7 +13,7 @@ use super::{
     leader::{Applied, Found, Reply},
 };
 use crate::{
-    registry::{ACTOR, Paging, tenants},
+    registry::{Paging, tenants},
     store::money::{self, Moved},
 };
 
@@ -32,14 +32,14 @@ pub fn routes() -> Routes {
 #[utoipa::path(post, path = "/tenants/{id}/credits", request_body = NewCredit,
     responses((status = 200, body = Changed<Receipt>)))]
 async fn credit(leader: Leader, Account(tenant): Account, Body(new): Body<NewCredit>) -> Reply<Receipt> {
-    enter(&leader, money::credit(&leader.term, ACTOR, &tenant, &new)).await
+    enter(&leader, money::credit(&leader.term, &leader.actor.name, &tenant, &new)).await
 }
 
 /// Give back what a request cost.
 #[utoipa::path(post, path = "/tenants/{id}/refunds", request_body = NewRefund,
     responses((status = 200, body = Changed<Receipt>)))]
 async fn refund(leader: Leader, Account(tenant): Account, Body(new): Body<NewRefund>) -> Reply<Receipt> {
-    enter(&leader, money::refund(&leader.term, ACTOR, &tenant, &new)).await
+    enter(&leader, money::refund(&leader.term, &leader.actor.name, &tenant, &new)).await
 }
 
 /// Take back a credit.
@@ -50,28 +50,28 @@ async fn reverse_credit(
     Account(tenant): Account,
     Body(new): Body<NewReversal>,
 ) -> Reply<Receipt> {
-    enter(&leader, money::reverse(&leader.term, ACTOR, &tenant, &new)).await
+    enter(&leader, money::reverse(&leader.term, &leader.actor.name, &tenant, &new)).await
 }
 
 /// Record money paid back to the tenant.
 #[utoipa::path(post, path = "/tenants/{id}/payouts", request_body = NewPayout,
     responses((status = 200, body = Changed<Receipt>)))]
 async fn pay_out(leader: Leader, Account(tenant): Account, Body(new): Body<NewPayout>) -> Reply<Receipt> {
-    enter(&leader, money::pay_out(&leader.term, ACTOR, &tenant, &new)).await
+    enter(&leader, money::pay_out(&leader.term, &leader.actor.name, &tenant, &new)).await
 }
 
 /// Forgive arrears.
 #[utoipa::path(post, path = "/tenants/{id}/write-offs", request_body = NewWriteOff,
     responses((status = 200, body = Changed<Receipt>)))]
 async fn write_off(leader: Leader, Account(tenant): Account, Body(new): Body<NewWriteOff>) -> Reply<Receipt> {
-    enter(&leader, money::write_off(&leader.term, ACTOR, &tenant, &new)).await
+    enter(&leader, money::write_off(&leader.term, &leader.actor.name, &tenant, &new)).await
 }
 
 /// Charge or waive a quarantined request.
 #[utoipa::path(post, path = "/tenants/{id}/resolutions", request_body = NewResolution,
     responses((status = 200, body = Changed<Receipt>)))]
 async fn resolve(leader: Leader, Account(tenant): Account, Body(new): Body<NewResolution>) -> Reply<Receipt> {
-    enter(&leader, money::resolve(&leader.term, ACTOR, &tenant, &new)).await
+    enter(&leader, money::resolve(&leader.term, &leader.actor.name, &tenant, &new)).await
 }
 
 /// List a tenant's credits and corrections, oldest first.

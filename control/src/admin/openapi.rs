@@ -26,7 +26,7 @@ pub fn document(routes: openapi::OpenApi) -> openapi::OpenApi {
     document.components.get_or_insert_default().add_security_scheme("admin_token", bearer);
     for (path, item) in &mut document.paths.paths {
         item.get.iter_mut().for_each(|read| complete(read, path, false));
-        let changes = [&mut item.post, &mut item.patch, &mut item.delete];
+        let changes = [&mut item.post, &mut item.put, &mut item.patch, &mut item.delete];
         changes.into_iter().flatten().for_each(|change| complete(change, path, true));
     }
     document

@@ -1,10 +1,15 @@
 //! Routes for pools, their engines and their reservations.
 
-use std::{collections::HashMap, slice};
+use std::{
+    collections::HashMap,
+    slice,
+    time::{Duration, Instant},
+};
 
 use axum::Json;
 use saltgate_admin::{
-    Changed, EngineChange, EngineView, NewEngine, NewPool, NewReservation, Page, PageQuery, Pool, PoolChange,
+    Changed, EngineChange, EngineView, FleetReport, NewEngine, NewPool, NewReservation, Page, PageQuery,
+    Pool, PoolChange,
 };
 use utoipa_axum::routes;
 
@@ -13,7 +18,13 @@ use super::{
     extract::{Body, Named, Options},
     leader::{Applied, Found, Reply},
 };
-use crate::registry::{pools, reservations};
+use crate::{
+    changes::Operation,
+    registry::{pools, reservations},
+};
+
+/// A controller reports every second or so.
+const FLEET_REPORT_LASTS: Duration = Duration::from_secs(10);
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -22,6 +33,8 @@ pub fn routes() -> Routes {
         .routes(routes!(reserve, release))
         .routes(routes!(add_engine))
         .routes(routes!(change_engine, remove_engine))
+        .routes(routes!(readmit_engine))
+        .routes(routes!(report_fleet))
 }
 
 /// List pools, with what each proxy reports of each engine.
@@ -53,8 +66,8 @@ async fn get_pool(leader: Leader, Named(id): Named) -> Found<Pool> {
 #[utoipa::path(patch, path = "/pools/{id}", request_body = PoolChange,
     responses((status = 200, body = Changed<Pool>)))]
 async fn change_pool(leader: Leader, Named(id): Named, Body(change): Body<PoolChange>) -> Reply<Pool> {
-    let mut edit = leader.begin().await?;
-    let pool = pools::change(&mut edit, &id, &change).await?;
+    let (edit, _) = leader.make(Operation::ChangePool(id.clone(), change)).await?;
+    let pool = pools::get(&edit.db, &id).await?;
     with_reports(&leader, edit.commit(pool).await?).await
 }
 
@@ -121,6 +134,28 @@ async fn remove_engine(leader: Leader, Named((id, url)): Named<(String, String)>
     with_reports(&leader, edit.commit(pool).await?).await
 }
 
+/// Let back an engine that the canary took out. Each proxy proves its isolation before using it.
+#[utoipa::path(post, path = "/pools/{id}/engines/{url}/readmit", responses((status = 200, body = Changed<Pool>)))]
+async fn readmit_engine(leader: Leader, Named((id, url)): Named<(String, String)>) -> Reply<Pool> {
+    let mut edit = leader.begin().await?;
+    let pool = pools::readmit_engine(&mut edit, &id, &url).await?;
+    with_reports(&leader, edit.commit(pool).await?).await
+}
+
+/// Say how a local pool's replicas are. It is kept for a few seconds, in memory.
+#[utoipa::path(put, path = "/pools/{id}/fleet", request_body = FleetReport, responses((status = 200, body = FleetReport)))]
+async fn report_fleet(
+    leader: Leader,
+    Named(id): Named,
+    Body(report): Body<FleetReport>,
+) -> Found<FleetReport> {
+    pools::get(&*leader.term.read().await?, &id).await?;
+    let mut reports = leader.fleet_reports.lock();
+    reports.retain(|_, (at, _)| at.elapsed() < FLEET_REPORT_LASTS);
+    reports.insert(id, (Instant::now(), report.clone()));
+    Ok(Json(report))
+}
+
 async fn with_reports(leader: &Leader, mut applied: Applied<Pool>) -> Reply<Pool> {
     add_reports(leader, slice::from_mut(&mut applied.changed.value)).await;
     Ok(applied)
@@ -135,11 +170,14 @@ async fn add_reports(leader: &Leader, pools: &mut [Pool]) {
                 ready: report.ready,
                 problem: report.problem,
                 open_requests: report.open_requests,
+                adapters: report.adapters,
             });
         }
     }
     let mut summaries = leader.hub.pools().await;
     for pool in pools {
+        let report = leader.fleet_reports.lock().get(&pool.id).cloned();
+        pool.fleet = report.filter(|(at, _)| at.elapsed() < FLEET_REPORT_LASTS).map(|(_, report)| report);
         for engine in &mut pool.engines {
             engine.proxies = views.remove(&(pool.id.clone(), engine.url.clone())).unwrap_or_default();
         }

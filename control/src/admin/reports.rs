@@ -14,7 +14,7 @@ use super::{
     leader::Found,
     pressure, usage,
 };
-use crate::registry::{Paging, log};
+use crate::registry::log;
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -68,5 +68,5 @@ async fn get_invoice(
     responses((status = 200, body = Page<AuditEvent>)))]
 async fn list_changes(leader: Leader, Options(query): Options<AuditQuery>) -> Found<Page<AuditEvent>> {
     let db = leader.term.read().await?;
-    Ok(Json(log::list(&db, query.tenant.as_deref(), &Paging::new(query.limit, query.after)?).await?))
+    Ok(Json(log::list(&db, query).await?))
 }

@@ -2,6 +2,7 @@
 
 use saltgate_core::{
     ids::{ProxyId, RunId, TenantId},
+    isolation::Finding,
     load::PoolLoad,
     sync::{Batch, Down, Envelope, Session},
     time::{Minute, UnixMs},
@@ -31,6 +32,8 @@ pub enum Action {
     Store(Job),
     /// For the machine that follows the load on pools.
     Loads(Session, Vec<PoolLoad>),
+    /// For whoever waits for the errand of this number.
+    Finding(u64, Finding),
 }
 
 pub enum Job {

@@ -19,7 +19,6 @@ use std::{collections::VecDeque, mem};
 use saltgate_core::{
     catalog::{Account, Item},
     ids::{ProxyId, RunId},
-    load::PoolState,
     money::Money,
     sync::{Down, Envelope, Session, Share, Up},
     time::{Minute, Month, UnixMs},
@@ -139,6 +138,9 @@ impl Grants {
                 self.roster.actions.push(Action::Store(Job::Settle(session, batch)));
             }
             Some((_, Up::Loads(loads))) => self.roster.actions.push(Action::Loads(session, loads)),
+            Some((_, Up::Finding(number, finding))) => {
+                self.roster.actions.push(Action::Finding(number, finding))
+            }
             Some((run, Up::Ready)) => self.tenants.discount_journal(run, &mut self.roster),
             Some((run, _)) => self.roster.hang_up(run),
             None => {}
@@ -266,9 +268,10 @@ impl Grants {
         (mem::take(&mut self.roster.actions), next_ms)
     }
 
-    pub fn send_pools(&mut self, session: Session, states: Vec<PoolState>) {
+    /// For a message that has nothing to do with grants.
+    pub fn send(&mut self, session: Session, message: Down) {
         if let Some(run) = self.roster.run_of(session) {
-            self.roster.send(run, Down::Pools(states));
+            self.roster.send(run, message);
         }
     }
 

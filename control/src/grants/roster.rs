@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use saltgate_core::{
     ids::{ProxyId, RunId},
+    salt::fingerprints_agree,
     sync::{Down, EngineReport, Envelope, LEASE_MS, MAX_DEGRADED_MS, SILENCE_MS, Sequence, Session, Up},
 };
 
@@ -122,7 +123,8 @@ impl Roster {
     /// Returns the new session, and whether it may be welcomed at once.
     pub fn hello(&mut self, member: Member, now_ms: u64) -> Result<(Session, bool), String> {
         let differs = |other: &&Member| {
-            other.proxy != member.proxy && other.master_fingerprint != member.master_fingerprint
+            other.proxy != member.proxy
+                && !fingerprints_agree(&other.master_fingerprint, &member.master_fingerprint)
         };
         if let Some(other) = self.serving().map(|peer| &peer.member).find(differs) {
             return Err(format!("its master secret differs from that of the proxy at {}", other.name));

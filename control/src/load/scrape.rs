@@ -6,7 +6,10 @@ use futures_util::{StreamExt, stream::FuturesUnordered};
 use reqwest::{Client, redirect};
 use rustls::{ClientConfig, RootCertStore};
 use saltgate_core::gauges;
-use saltgate_net::tls::{self, Trust};
+use saltgate_net::{
+    http::read_body,
+    tls::{self, Trust},
+};
 use tokio::time::{Instant, sleep_until};
 use url::Url;
 
@@ -88,16 +91,12 @@ fn metrics_url(target: &Target) -> Result<Url, String> {
 }
 
 async fn scrape(request: reqwest::RequestBuilder) -> Result<Scrape, String> {
-    let (mut reply, mut body) = (request.send().await.map_err(describe)?, Vec::new());
+    let reply = request.send().await.map_err(describe)?;
     if !reply.status().is_success() {
         return Err(format!("GET /metrics answered {}", reply.status().as_u16()));
     }
-    while let Some(chunk) = reply.chunk().await.map_err(describe)? {
-        body.extend_from_slice(&chunk);
-        if body.len() > MAX_REPLY_BYTES {
-            return Err(format!("GET /metrics answered with more than {MAX_REPLY_BYTES} bytes"));
-        }
-    }
+    let body = read_body(reply, MAX_REPLY_BYTES).await.map_err(describe)?;
+    let body = body.ok_or_else(|| format!("GET /metrics answered with more than {MAX_REPLY_BYTES} bytes"))?;
     let text = String::from_utf8_lossy(&body);
     let gauges =
         gauges::load(&text).ok_or("/metrics lacks vLLM's gauges; start vLLM without --disable-log-stats")?;

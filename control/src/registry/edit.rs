@@ -8,14 +8,13 @@ use tokio_postgres::types::Json;
 use super::Result;
 use crate::{db::Tx, grants::Funds};
 
-/// Whoever holds the admin token.
-pub const ACTOR: &str = "admin";
-
 /// Edits take turns, so what one has read of the registry stays true until it commits.
 pub struct Edit {
     /// Dropping it rolls the change back.
     pub db: Tx,
     pub now: UnixMs,
+    pub actor: String,
+    pub approver: Option<String>,
     /// To publish after the commit.
     pub items: Vec<Item>,
     pub funds: Vec<Funds>,
@@ -34,9 +33,10 @@ impl Edit {
         subject: &str,
         detail: &(impl Serialize + std::fmt::Debug + Sync),
     ) -> Result<()> {
-        let insert =
-            "INSERT INTO audit_log (actor, action, tenant, subject, detail) VALUES ($1, $2, $3, $4, $5)";
-        self.db.execute(insert, &[&ACTOR, &action, &tenant, &subject, &Json(detail)]).await?;
+        let insert = "INSERT INTO audit_log (actor, approver, action, tenant, subject, detail) VALUES ($1, $2, $3, $4, $5, $6)";
+        self.db
+            .execute(insert, &[&self.actor, &self.approver, &action, &tenant, &subject, &Json(detail)])
+            .await?;
         Ok(())
     }
 }

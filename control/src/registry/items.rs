@@ -1,14 +1,14 @@
 //! The registry as proxies are told it.
 
 use saltgate_core::{
-    catalog::{DatedPrices, Item, Key, Limits, Model, Tenant},
+    catalog::{Adapter, DatedPrices, Item, Key, Limits, Model, Tenant},
     key::KeyHash,
     money::Prices,
     time::UnixMs,
 };
 use tokio_postgres::{Row, types::ToSql};
 
-use super::{Error, Result, keys::read_scopes, limits, models, pools};
+use super::{Error, Result, adapters, keys::read_scopes, limits, models, pools};
 use crate::{
     db::{self, Client, Sql},
     leadership::Term,
@@ -31,7 +31,7 @@ async fn everything(db: &Client, now: UnixMs) -> Result<Vec<Item>> {
         items.push(pools::item(&pool)?);
     }
     for stored in models::select(db, "", &[]).await? {
-        items.push(model(stored, now)?);
+        items.extend(model_and_adapters(db, stored, now).await?);
     }
     items.extend(tenants(db, "true", &[]).await?);
     items.extend(keys(db, "true", &[]).await?);
@@ -45,7 +45,7 @@ pub(super) async fn tenants(
     values: &[&(dyn ToSql + Sync)],
 ) -> Result<Vec<Item>> {
     let select = format!(
-        "SELECT t.id, t.status <> 'active' AS suspended, t.tier, r.priority, r.weight, t.padding, {}
+        "SELECT t.id, t.status <> 'active' AS suspended, t.tier, r.priority, r.weight, t.padding, t.tester, {}
          FROM tenants t JOIN tiers r ON r.name = t.tier WHERE t.status <> 'closed' AND {condition}",
         limits::IN_FORCE
     );
@@ -62,6 +62,7 @@ fn tenant(row: &Row) -> Result<Item> {
         priority: row.try_get("priority")?,
         weight: row.try_get("weight").map(i32::unsigned_abs)?,
         padding: row.try_get("padding")?,
+        tester: row.try_get("tester")?,
         limits: Limits { rpm, tpm, streams, monthly_budget, max_context_tokens, max_n },
     }))
 }
@@ -93,7 +94,29 @@ fn key(row: &Row) -> Result<Item> {
     }))
 }
 
-pub(super) fn model(model: saltgate_admin::Model, now: UnixMs) -> Result<Item> {
+/// An adapter is its base under another name, for one tenant.
+pub(super) async fn model_and_adapters(
+    db: &Client,
+    stored: saltgate_admin::Model,
+    now: UnixMs,
+) -> Result<Vec<Item>> {
+    let (base, mut items) = (model(stored, now)?, Vec::new());
+    for adapter in adapters::of_base(db, &base.name).await? {
+        items.push(Item::Model(Model {
+            name: adapter.name.into(),
+            aliases: Vec::new(),
+            owner: Some(adapter.tenant.parse()?),
+            created_at: adapter.created_at.into(),
+            adapter: Some(Adapter { base: base.name.clone(), path: adapter.revision.path() }),
+            revision: Some(adapter.revision.digest),
+            ..base.clone()
+        }));
+    }
+    items.push(Item::Model(base));
+    Ok(items)
+}
+
+fn model(model: saltgate_admin::Model, now: UnixMs) -> Result<Model> {
     let begun = model.prices.partition_point(|dated| UnixMs::from(dated.effective_at) <= now);
     let prices = model.prices[begun.saturating_sub(1)..].iter().map(|dated| DatedPrices {
         // The prices in force go undated, so that a proxy whose clock lags does not wait for them.
@@ -104,7 +127,7 @@ pub(super) fn model(model: saltgate_admin::Model, now: UnixMs) -> Result<Item> {
             cached: dated.prices.cached,
         },
     });
-    Ok(Item::Model(Model {
+    Ok(Model {
         prices: prices.collect(),
         name: model.name.into(),
         aliases: model.aliases,
@@ -119,5 +142,14 @@ pub(super) fn model(model: saltgate_admin::Model, now: UnixMs) -> Result<Item> {
         suffix: model.suffix,
         template_kwargs: model.template_kwargs,
         created_at: model.created_at.into(),
-    }))
+        state: model.state,
+        killed: model.killed,
+        deprecated_at: model.deprecated_at.map(UnixMs::from),
+        sunset_at: model.sunset_at.map(UnixMs::from),
+        tiers: model.tiers,
+        tools: model.tools,
+        reasoning: model.reasoning,
+        revision: model.revision.map(|pin| pin.digest),
+        adapter: None,
+    })
 }

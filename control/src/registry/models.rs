@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use saltgate_admin::{Model, ModelChange, NewModel, Page};
-use saltgate_core::catalog::Item;
+use saltgate_admin::{Model, ModelChange, NewModel, Page, word};
+use saltgate_core::catalog::{Item, State};
 use serde_json::json;
-use tokio_postgres::types::ToSql;
+use tokio_postgres::types::{Json, ToSql};
 
 use super::{
-    Edit, Error, Paging, Result, check, dedication, items, pools, prices, tenants,
+    Edit, Error, Paging, Result, adapters, check, dedication, items, pools, prices, read_word, revisions,
+    tenants, tiers,
     tokenizers::{self, Loaded},
 };
 use crate::db::Client;
@@ -19,7 +20,7 @@ const DEFAULT_TEMPLATE_KWARG: &str = "enable_thinking";
 /// For aliases and for template keys.
 const MAX_NAMES: usize = 64;
 
-pub(super) async fn select(
+pub(crate) async fn select(
     db: &Client,
     clauses: &'static str,
     values: &[&(dyn ToSql + Sync)],
@@ -45,6 +46,16 @@ pub(super) async fn select(
             template_kwargs: row.try_get("template_kwargs")?,
             prices: prices.remove(name).unwrap_or_default(),
             created_at: row.try_get("created_at")?,
+            state: read_word(row, "state")?,
+            killed: row.try_get("killed")?,
+            deprecated_at: row.try_get("deprecated_at")?,
+            sunset_at: row.try_get("sunset_at")?,
+            tiers: row.try_get("tiers")?,
+            tools: row.try_get("tools")?,
+            reasoning: row.try_get("reasoning")?,
+            revision: row.try_get::<_, Option<Json<_>>>("revision")?.map(|pin| pin.0),
+            accepted_licence: row.try_get("accepted_licence")?,
+            profiles: row.try_get::<_, Json<_>>("profiles")?.0,
         })
     });
     models.collect()
@@ -60,20 +71,17 @@ pub async fn list(db: &Client, paging: &Paging) -> Result<Page<Model>> {
     Ok(paging.page(models, |model| model.name.clone()))
 }
 
-pub async fn create(edit: &mut Edit, new: &NewModel, tokenizer: &Loaded) -> Result<Model> {
-    check::nameable("name", &new.name)?;
-    if edit.db.query_opt("SELECT FROM models WHERE name = $1", &[&new.name]).await?.is_some() {
-        return Err(Error::Conflict(format!("the model {:?} exists already", new.name)));
-    }
+/// A live model without a revision, with the defaults filled in. It has no tokenizer and no price yet.
+pub(super) fn draft(edit: &Edit, new: &NewModel) -> Model {
     let max_output_tokens = new.max_output_tokens.unwrap_or(new.context_tokens);
     let default_output = (new.context_tokens / 4).clamp(1, DEFAULT_OUTPUT_TOKENS).min(max_output_tokens);
-    let model = Model {
+    Model {
         name: new.name.clone(),
         aliases: new.aliases.clone(),
         pool: new.pool.clone(),
         owner: new.owner.clone(),
-        tokenizer: tokenizer.source.clone(),
-        tokenizer_digest: tokenizer.digest.clone(),
+        tokenizer: String::new(),
+        tokenizer_digest: String::new(),
         context_tokens: new.context_tokens,
         max_output_tokens,
         default_output_tokens: new.default_output_tokens.unwrap_or(default_output),
@@ -83,10 +91,26 @@ pub async fn create(edit: &mut Edit, new: &NewModel, tokenizer: &Loaded) -> Resu
         template_kwargs: new.template_kwargs.clone().unwrap_or_else(|| vec![DEFAULT_TEMPLATE_KWARG.into()]),
         prices: Vec::new(),
         created_at: edit.timestamp(),
-    };
-    tokenizers::store(edit, tokenizer).await?;
-    write(&edit.db, &model).await?;
-    prices::insert(edit, &model.name, &new.prices).await?;
+        state: State::Live,
+        killed: false,
+        deprecated_at: None,
+        sunset_at: None,
+        tiers: Vec::new(),
+        tools: true,
+        reasoning: false,
+        revision: None,
+        accepted_licence: None,
+        profiles: Default::default(),
+    }
+}
+
+pub async fn create(edit: &mut Edit, new: &NewModel, tokenizer: &Loaded) -> Result<Model> {
+    if edit.db.query_opt("SELECT FROM models WHERE name = $1", &[&new.name]).await?.is_some() {
+        return Err(Error::Conflict(format!("the model {:?} exists already", new.name)));
+    }
+    let model = draft(edit, new);
+    write(edit, model, Some(tokenizer)).await?;
+    prices::insert(edit, &new.name, &new.prices).await?;
     edit.audit("model.create", new.owner.as_deref(), &new.name, new).await?;
     announce(edit, &new.name).await
 }
@@ -106,8 +130,6 @@ pub async fn change(
         aliases: change.aliases.clone().unwrap_or(old.aliases),
         pool: change.pool.clone().unwrap_or(old.pool),
         owner: change.owner.clone().unwrap_or(old.owner),
-        tokenizer: tokenizer.map_or(old.tokenizer, |loaded| loaded.source.clone()),
-        tokenizer_digest: tokenizer.map_or(old.tokenizer_digest, |loaded| loaded.digest.clone()),
         context_tokens,
         max_output_tokens,
         default_output_tokens: change.default_output_tokens.unwrap_or(default_output),
@@ -117,18 +139,21 @@ pub async fn change(
         template_kwargs: change.template_kwargs.clone().unwrap_or(old.template_kwargs),
         ..old
     };
-    if let Some(loaded) = tokenizer {
-        tokenizers::store(edit, loaded).await?;
-    }
-    write(&edit.db, &model).await?;
-    tokenizers::drop_unused(edit).await?;
     edit.audit("model.change", model.owner.as_deref(), name, change).await?;
+    write(edit, model, tokenizer).await?;
+    tokenizers::drop_unused(edit).await?;
     announce(edit, name).await
 }
 
 pub async fn delete(edit: &mut Edit, name: &str) -> Result<Model> {
     let model = get(&edit.db, name).await?;
     dedication::check_unlisted(&edit.db, name).await?;
+    if let Some(adapter) = adapters::of_base(&edit.db, name).await?.first() {
+        return Err(Error::Conflict(format!(
+            "{name:?} is the base of the adapter {:?}; delete that first",
+            adapter.name
+        )));
+    }
     edit.db.execute("DELETE FROM models WHERE name = $1", &[&name]).await?;
     tokenizers::drop_unused(edit).await?;
     edit.audit("model.delete", model.owner.as_deref(), name, &json!({})).await?;
@@ -138,11 +163,30 @@ pub async fn delete(edit: &mut Edit, name: &str) -> Result<Model> {
 
 pub(super) async fn announce(edit: &mut Edit, name: &str) -> Result<Model> {
     let model = get(&edit.db, name).await?;
-    edit.items.push(items::model(model.clone(), edit.now)?);
+    edit.items.extend(items::model_and_adapters(&edit.db, model.clone(), edit.now).await?);
     Ok(model)
 }
 
-async fn write(db: &Client, model: &Model) -> Result<()> {
+/// Every change of a model ends here. It keeps its tokenizer unless one is given, or its revision brings another.
+pub(super) async fn write(edit: &mut Edit, mut model: Model, tokenizer: Option<&Loaded>) -> Result<()> {
+    check::nameable("name", &model.name)?;
+    let pool = pools::get(&edit.db, &model.pool).await.map_err(Error::in_body)?;
+    dedication::check_model(&model, &pool)?;
+    revisions::check_model(&edit.db, &mut model).await?;
+    if model.revision.is_some() && tokenizer.is_some() {
+        return Err(Error::Invalid(
+            "a model with a revision has that revision's tokenizer, and no other".into(),
+        ));
+    }
+    let of_revision = revisions::new_tokenizer(&edit.db, &model, &pool).await?;
+    if let Some(loaded) = tokenizer.or(of_revision.as_ref()) {
+        tokenizers::store(edit, loaded).await?;
+        (model.tokenizer, model.tokenizer_digest) = (loaded.source.clone(), loaded.digest.clone());
+    }
+    store(&edit.db, &model).await
+}
+
+async fn store(db: &Client, model: &Model) -> Result<()> {
     let context = check::size("context_tokens", model.context_tokens)?;
     let max_output = check::size("max_output_tokens", model.max_output_tokens)?;
     let default_output = check::size("default_output_tokens", model.default_output_tokens)?;
@@ -154,13 +198,16 @@ async fn write(db: &Client, model: &Model) -> Result<()> {
         )));
     }
     check_names(db, model).await?;
-    dedication::check_model(model, &pools::get(db, &model.pool).await.map_err(Error::in_body)?)?;
+    for tier in &model.tiers {
+        tiers::get(db, tier).await.map_err(Error::in_body)?;
+    }
     if let Some(owner) = &model.owner {
         tenants::status(db, owner).await.map_err(Error::in_body)?;
     }
     let columns = "aliases, pool, owner, tokenizer, context_tokens, max_output_tokens, default_output_tokens,
-                   max_n, vision, suffix, template_kwargs, tokenizer_source";
-    let places = "$2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13";
+                   max_n, vision, suffix, template_kwargs, tokenizer_source, state, killed, deprecated_at,
+                   sunset_at, tiers, tools, reasoning, revision, accepted_licence, profiles";
+    let places = Vec::from_iter(columns.split(',').zip(2..).map(|(_, place)| format!("${place}"))).join(", ");
     let upsert = format!(
         "INSERT INTO models (name, {columns}) VALUES ($1, {places})
          ON CONFLICT (name) DO UPDATE SET ({columns}) = ({places})"
@@ -180,6 +227,16 @@ async fn write(db: &Client, model: &Model) -> Result<()> {
         suffix,
         template_kwargs,
         &model.tokenizer,
+        &word(&model.state),
+        &model.killed,
+        &model.deprecated_at,
+        &model.sunset_at,
+        &model.tiers,
+        &model.tools,
+        &model.reasoning,
+        &model.revision.as_ref().map(Json),
+        &model.accepted_licence,
+        &Json(&model.profiles),
     ];
     db.execute(&upsert, &values).await?;
     Ok(())
@@ -197,11 +254,15 @@ async fn check_names(db: &Client, model: &Model) -> Result<()> {
     if let Some(repeat) = model.aliases.iter().find(|alias| !names.insert(alias)) {
         return Err(Error::Invalid(format!("{repeat:?} is given twice among the name and the aliases")));
     }
-    let select = "SELECT name, taken FROM models, unnest(aliases || name) AS taken
-                  WHERE name <> $1 AND taken = ANY($2) LIMIT 1";
-    if let Some(row) = db.query_opt(select, &[&model.name, &Vec::from_iter(names)]).await? {
-        let (other, taken): (&str, &str) = (row.try_get(0)?, row.try_get(1)?);
-        return Err(Error::Conflict(format!("{taken:?} already names the model {other:?}")));
-    }
-    Ok(())
+    check_free(db, &Vec::from_iter(names), Some(&model.name)).await
+}
+
+/// No adapter, and no model but `own`, has any of these as its name or as an alias.
+pub(super) async fn check_free(db: &Client, names: &[&String], own: Option<&str>) -> Result<()> {
+    let select = "SELECT 'model', name, taken FROM models, unnest(aliases || name) AS taken
+                  WHERE name IS DISTINCT FROM $1 AND taken = ANY($2)
+                  UNION ALL SELECT 'adapter', name, name FROM adapters WHERE name = ANY($2) LIMIT 1";
+    let Some(row) = db.query_opt(select, &[&own, &names]).await? else { return Ok(()) };
+    let (kind, other, taken): (&str, &str, &str) = (row.try_get(0)?, row.try_get(1)?, row.try_get(2)?);
+    Err(Error::Conflict(format!("{taken:?} already names the {kind} {other:?}")))
 }

@@ -1,6 +1,8 @@
 //! Pools, and the engines in them.
 
-use saltgate_admin::{Engine, EngineChange, NewEngine, NewPool, Page, Pool, PoolChange, PoolCondition};
+use saltgate_admin::{
+    Engine, EngineChange, Local, NewEngine, NewPool, Page, Pool, PoolChange, PoolCondition,
+};
 use saltgate_core::{
     catalog::{self, Item},
     ids::PoolId,
@@ -16,14 +18,15 @@ use crate::db::Client;
 const MAX_ENGINES: usize = 4096;
 
 /// What proxies and engines report is not stored, and is left empty.
-pub(super) async fn select(
+pub(crate) async fn select(
     db: &Client,
     clauses: &'static str,
     values: &[&(dyn ToSql + Sync)],
 ) -> Result<Vec<Pool>> {
     let select = format!(
         "SELECT *, ARRAY(SELECT url FROM engines WHERE pool = id ORDER BY url) AS urls,
-                ARRAY(SELECT draining FROM engines WHERE pool = id ORDER BY url) AS draining, {}
+                ARRAY(SELECT draining FROM engines WHERE pool = id ORDER BY url) AS draining,
+                ARRAY(SELECT leaked_at FROM engines WHERE pool = id ORDER BY url) AS leaks, {}
          FROM pools {clauses}",
         reservations::COLUMNS
     );
@@ -32,8 +35,15 @@ pub(super) async fn select(
 
 fn read(row: &Row) -> Result<Pool> {
     let (urls, draining): (Vec<String>, Vec<bool>) = (row.try_get("urls")?, row.try_get("draining")?);
-    let engine =
-        |(url, draining)| Engine { url, draining, proxies: vec![], gauges: None, metrics_problem: None };
+    let leaks: Vec<Option<jiff::Timestamp>> = row.try_get("leaks")?;
+    let engine = |((url, draining), leaked_at)| Engine {
+        url,
+        draining,
+        leaked_at,
+        proxies: vec![],
+        gauges: None,
+        metrics_problem: None,
+    };
     let number = |column| row.try_get::<_, Option<i32>>(column).map(|number| number.map(i32::unsigned_abs));
     let kv_tokens = row.try_get::<_, Option<i64>>("kv_tokens")?.map(i64::unsigned_abs);
     Ok(Pool {
@@ -42,9 +52,12 @@ fn read(row: &Row) -> Result<Pool> {
             row,
             kv_tokens.unwrap_or(0) * draining.iter().filter(|&&draining| !draining).count() as u64,
         )?,
-        engines: urls.into_iter().zip(draining).map(engine).collect(),
+        engines: urls.into_iter().zip(draining).zip(leaks).map(engine).collect(),
         owner: row.try_get("owner")?,
         models: row.try_get("models")?,
+        hardware: row.try_get("hardware")?,
+        local: number("local_replicas")?.map(|replicas| Local { replicas }),
+        fleet: None,
         max_replicas: number("max_replicas")?,
         max_waiting: row.try_get("max_waiting").map(i32::unsigned_abs)?,
         max_kv_percent: row.try_get("max_kv_percent").map(i32::unsigned_abs)?,
@@ -56,10 +69,12 @@ fn read(row: &Row) -> Result<Pool> {
     })
 }
 
+/// An engine that has leaked is left out, so each proxy proves it afresh when it is readmitted.
 pub(super) fn item(pool: &Pool) -> Result<Item> {
     let engines = pool
         .engines
         .iter()
+        .filter(|engine| engine.leaked_at.is_none())
         .map(|engine| catalog::Engine { url: engine.url.clone(), draining: engine.draining });
     Ok(Item::Pool(catalog::Pool {
         id: pool.id.parse()?,
@@ -175,6 +190,26 @@ pub async fn remove_engine(edit: &mut Edit, id: &str, url: &str) -> Result<Pool>
     announce(edit, id).await
 }
 
+/// Takes the engine out of every pool that lists it.
+pub async fn mark_leaking(edit: &mut Edit, url: &str, evidence: &serde_json::Value) -> Result<()> {
+    let mark = "UPDATE engines SET leaked_at = now() WHERE url = $1 AND leaked_at IS NULL RETURNING pool";
+    for row in edit.db.query(mark, &[&url]).await? {
+        let id = row.try_get(0)?;
+        edit.audit("engine.leak", None, id, evidence).await?;
+        announce(edit, id).await?;
+    }
+    Ok(())
+}
+
+pub async fn readmit_engine(edit: &mut Edit, id: &str, url: &str) -> Result<Pool> {
+    let url = member(&edit.db, id, url).await?;
+    let clear = "UPDATE engines SET leaked_at = NULL WHERE pool = $1 AND url = $2 AND leaked_at IS NOT NULL";
+    if edit.db.execute(clear, &[&id, &url]).await? > 0 {
+        edit.audit("engine.readmit", None, id, &json!({"url": url})).await?;
+    }
+    announce(edit, id).await
+}
+
 async fn member(db: &Client, id: &str, url: &str) -> Result<String> {
     let (pool, url) = (get(db, id).await?, origin(url)?);
     if pool.engines.iter().any(|engine| engine.url == url) {
@@ -197,7 +232,7 @@ pub(super) async fn announce(edit: &mut Edit, id: &str) -> Result<Pool> {
 }
 
 /// The one spelling of an engine's address. The error does not quote it, since it may hold a password.
-fn origin(text: &str) -> Result<String> {
+pub(super) fn origin(text: &str) -> Result<String> {
     let invalid =
         |fault| Error::Invalid(format!("an engine's URL is http[s]://HOST:PORT, and this one {fault}"));
     let url = Url::parse(text).map_err(|_| invalid("is not of that form"))?;

@@ -15,7 +15,7 @@ async fn select(db: &Client, clauses: &'static str, values: &[&(dyn ToSql + Sync
     let own =
         limits::COLUMNS.split(", ").map(|name| format!("CASE WHEN t.{name} IS NOT NULL THEN '{name}' END"));
     let select = format!(
-        "SELECT t.id, t.tier, t.padding, t.status, t.created_at, {}, array_remove(ARRAY[{}], NULL) AS own_limits,
+        "SELECT t.id, t.tier, t.padding, t.tester, t.status, t.created_at, {}, array_remove(ARRAY[{}], NULL) AS own_limits,
                 b.balance, b.arrears, CASE WHEN b.month = $1 THEN b.month_spent ELSE 0 END AS month_spent
          FROM tenants t JOIN tiers r ON r.name = t.tier JOIN balances b ON b.tenant = t.id {clauses}",
         limits::IN_FORCE,
@@ -30,6 +30,7 @@ fn read(row: &Row) -> Result<Tenant> {
         id: row.try_get("id")?,
         tier: row.try_get("tier")?,
         padding: row.try_get("padding")?,
+        tester: row.try_get("tester")?,
         status: read_status(row)?,
         limits: limits::read(row)?,
         own_limits: row.try_get("own_limits")?,
@@ -73,8 +74,9 @@ pub async fn create(edit: &mut Edit, new: &NewTenant) -> Result<Tenant> {
     let id = new.id.parse::<TenantId>().map(|_| new.id.as_str())?;
     let tier =
         tiers::get(&edit.db, new.tier.as_deref().unwrap_or(DEFAULT_TIER)).await.map_err(Error::in_body)?;
-    let insert = "INSERT INTO tenants (id, tier, padding) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
-    if edit.db.execute(insert, &[&id, &tier.id, &new.padding]).await? == 0 {
+    let insert =
+        "INSERT INTO tenants (id, tier, padding, tester) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING";
+    if edit.db.execute(insert, &[&id, &tier.id, &new.padding, &new.tester]).await? == 0 {
         return Err(Error::Conflict(match status(&edit.db, id).await? {
             TenantStatus::Closed => format!("the tenant {id:?} was closed, and its id is never used again"),
             _ => format!("the tenant {id:?} exists already"),
@@ -96,10 +98,11 @@ pub async fn change(edit: &mut Edit, id: &str, change: &TenantChange) -> Result<
         tiers::get(&edit.db, tier).await.map_err(Error::in_body)?;
     }
     let update = "UPDATE tenants
-                  SET tier = coalesce($2, tier), padding = coalesce($3, padding), status = coalesce($4, status)
+                  SET tier = coalesce($2, tier), padding = coalesce($3, padding), status = coalesce($4, status),
+                      tester = coalesce($5, tester)
                   WHERE id = $1";
     let status = change.status.map(TenantStatus::as_str);
-    edit.db.execute(update, &[&id, &change.tier, &change.padding, &status]).await?;
+    edit.db.execute(update, &[&id, &change.tier, &change.padding, &status, &change.tester]).await?;
     limits::write(&edit.db, ("tenants", "id"), id, &change.limits).await?;
     edit.audit("tenant.change", Some(id), id, change).await?;
     announce(edit, id).await
@@ -112,6 +115,7 @@ pub async fn begin_closing(edit: &mut Edit, id: &str, close: &CloseTenant) -> Re
     if edit.db.execute(update, &[&id]).await? > 0 {
         let revoked_keys = keys::revoke_all(edit, id).await?;
         reservations::release_all(edit, id).await?;
+        super::adapters::delete_all(edit, id).await?;
         let detail = json!({"reason": close.reason, "revoked_keys": revoked_keys});
         edit.audit("tenant.close", Some(id), id, &detail).await?;
     }

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use saltgate_core::catalog::Item;
-use sha2::{Digest, Sha256};
+use saltgate_core::{catalog::Item, revision::Digest};
 use tokio::sync::Semaphore;
 
 use super::{Edit, Error, Result, check};
@@ -18,15 +17,27 @@ pub struct Loaded {
     bundle: Arc<str>,
 }
 
+impl Loaded {
+    pub(super) fn new(source: String, bundle: String) -> Self {
+        Self { source, digest: Digest::of(&bundle).to_string(), bundle: bundle.into() }
+    }
+}
+
 /// May download for minutes, so it comes before the edit that stores the result.
 pub async fn load(source: &str) -> Result<Loaded> {
     check::label("tokenizer", source, MAX_SOURCE_BYTES)?;
-    let (source, _turn) = (source.to_owned(), LOADS.acquire().await);
-    let loading = tokio::task::spawn_blocking(move || {
-        let bundle = saltgate_tokens::fetch(&source).map_err(|error| Error::Invalid(error.to_string()))?;
-        Ok(Loaded { source, digest: format!("{:x}", Sha256::digest(&bundle)), bundle: bundle.into() })
-    });
-    loading.await.map_err(|_| Error::Invalid("the tokenizer's files could not be loaded".into()))?
+    let source = source.to_owned();
+    in_turn(move || saltgate_tokens::fetch(&source).map(|bundle| Loaded::new(source, bundle))).await
+}
+
+/// Runs work that loads a tokenizer, off the runtime's threads.
+pub(super) async fn in_turn<T: Send + 'static, E: ToString + Send + 'static>(
+    work: impl FnOnce() -> std::result::Result<T, E> + Send + 'static,
+) -> Result<T> {
+    let _turn = LOADS.acquire().await;
+    let loaded = tokio::task::spawn_blocking(work).await;
+    let loaded = loaded.map_err(|_| Error::Invalid("the tokenizer's files could not be loaded".into()))?;
+    loaded.map_err(|error| Error::Invalid(error.to_string()))
 }
 
 pub(super) async fn store(edit: &mut Edit, loaded: &Loaded) -> Result<()> {

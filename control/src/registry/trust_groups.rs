@@ -49,7 +49,18 @@ pub(super) async fn ensure_owned(db: &Client, tenant: &str, id: &str) -> Result<
     }
 }
 
-pub async fn rotate(edit: &mut Edit, id: &str) -> Result<TrustGroup> {
+/// Each rotation costs the group its cache, so there are only so many in an hour.
+pub async fn rotate(edit: &mut Edit, id: &str, most_per_hour: u32) -> Result<TrustGroup> {
+    let recent = "SELECT at + interval '1 hour' FROM audit_log
+                  WHERE subject = $1 AND action = 'trust_group.rotate' AND at > now() - interval '1 hour'
+                  ORDER BY id DESC OFFSET $2 LIMIT 1";
+    if let Some(row) = edit.db.query_opt(recent, &[&id, &(i64::from(most_per_hour) - 1)]).await? {
+        return Err(Error::TooOften(format!(
+            "the trust group {id:?} has had its {most_per_hour} rotations of this hour, and may have another at {:.0}; \
+             to cut off its cache now, revoke its keys",
+            row.try_get::<_, jiff::Timestamp>(0)?
+        )));
+    }
     let update = "UPDATE trust_groups SET generation = generation + 1 WHERE id = $1 RETURNING *";
     let row = edit.db.query_opt(update, &[&id]).await?;
     let group = read(&row.ok_or_else(|| Error::NotFound("trust group", id.into()))?)?;

@@ -67,18 +67,17 @@ async fn converse(stream: TcpStream, door: &Door, hub: Option<Hub>) -> anyhow::R
     let channel = timeout(HELLO_WITHIN, tls::accept(stream, door.tls.as_ref())).await??;
     let mut wire = Wire::new(channel, codec(MAX_HELLO_BYTES));
     let hello = timeout(HELLO_WITHIN, wire.next()).await?.context("it sent no hello")??;
-    let ((member, credential, follows_pools), hub) =
-        match (check(&hello, |shown| door.credentials.accepts(shown)), hub) {
-            (Ok(checked), Some(hub)) => (checked, hub),
-            (Ok(_), None) => return turn_away(wire, Greeting::Standby).await,
-            (Err(reason), _) => return turn_away(wire, Greeting::Refused(reason)).await,
-        };
+    let ((hello, credential), hub) = match (check(&hello, |shown| door.credentials.accepts(shown)), hub) {
+        (Ok(checked), Some(hub)) => (checked, hub),
+        (Ok(_), None) => return turn_away(wire, Greeting::Standby).await,
+        (Err(reason), _) => return turn_away(wire, Greeting::Refused(reason)).await,
+    };
     let ((outgoing, to_send), (mut open, _open)) = (mpsc::unbounded_channel(), oneshot::channel());
-    let name = member.name.clone();
-    let session = match hub
-        .ask(move |driver| driver.hello(member, Connection { outgoing, follows_pools, _open }))
-        .await
-    {
+    let Hello { run, proxy, name, master_fingerprint, follows_pools, runs_errands, .. } = hello.clone();
+    let member = Member { run, proxy, name: name.clone(), master_fingerprint, lapsed_at: None };
+    let connection = Connection { outgoing, proxy, follows_pools, runs_errands, _open };
+    hub.tell(|driver| driver.audit_master_load(hello));
+    let session = match hub.ask(|driver| driver.hello(member, connection)).await {
         Some(Ok(session)) => session,
         Some(Err(reason)) => return turn_away(wire, Greeting::Refused(reason)).await,
         None => return turn_away(wire, Greeting::Standby).await,
@@ -95,8 +94,8 @@ async fn converse(stream: TcpStream, door: &Door, hub: Option<Hub>) -> anyhow::R
     result
 }
 
-/// Also says whether the proxy follows pools. Parse errors are not passed on, since they may quote the credential.
-fn check(hello: &[u8], accepts: impl Fn(KeyHash) -> bool) -> Result<(Member, KeyHash, bool), String> {
+/// Also returns the hash of the credential. Parse errors are not passed on, since they may quote the credential.
+fn check(hello: &[u8], accepts: impl Fn(KeyHash) -> bool) -> Result<(Hello, KeyHash), String> {
     let unreadable = |_| "this is saltgate's sync port, and that was no hello".to_owned();
     let Versioned { version } = serde_json::from_slice(hello).map_err(unreadable)?;
     if !(OLDEST_VERSION..=VERSION).contains(&version) {
@@ -111,8 +110,7 @@ fn check(hello: &[u8], accepts: impl Fn(KeyHash) -> bool) -> Result<(Member, Key
     if !accepts(credential) {
         return Err("its sync credential is not one that control has".into());
     }
-    let Hello { run, proxy, name, master_fingerprint, follows_pools, .. } = hello;
-    Ok((Member { run, proxy, name, master_fingerprint, lapsed_at: None }, credential, follows_pools))
+    Ok((hello, credential))
 }
 
 async fn turn_away(mut wire: Wire, greeting: Greeting) -> anyhow::Result<()> {
@@ -158,7 +156,7 @@ mod tests {
             let hello = json!({"version": version, "credential": credential, "master_fingerprint": "f",
                                "proxy": id, "run": id, "name": "p"});
             check(hello.to_string().as_bytes(), |shown| shown == KeyHash::of("right"))
-                .map(|(member, ..)| member.name)
+                .map(|(hello, _)| hello.name)
         };
         assert_eq!(answer(VERSION, "right").as_deref(), Ok("p"));
         assert!(answer(VERSION, "wrong").unwrap_err().contains("sync credential"));

@@ -1,18 +1,27 @@
 //! Runs the grants machine: hands it messages and the time, and carries out what it asks for.
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
 
-use saltgate_core::sync::{Down, Envelope, Greeting, Session, Up};
+use saltgate_core::{
+    ids::ProxyId,
+    isolation::{Errand, Finding},
+    sync::{Down, Envelope, Greeting, Hello, Session, Up},
+};
 use serde::Serialize;
 use tokio::{
     sync::{mpsc, oneshot},
     time::{Instant, sleep_until},
 };
+use uuid::Uuid;
 
 use crate::{
     grants::{Action, Grants, Job, Member},
     leadership::Term,
     load::{Loads, Scrape, Target},
+    store::master_loads,
 };
 
 const EVENTS_PER_STEP: usize = 256;
@@ -35,7 +44,9 @@ pub(super) enum Outbound {
 pub(super) struct Connection {
     /// Grows for no longer than the lease of a proxy that has stopped reading.
     pub outgoing: mpsc::UnboundedSender<Outbound>,
+    pub proxy: ProxyId,
     pub follows_pools: bool,
+    pub runs_errands: bool,
     pub _open: oneshot::Receiver<()>,
 }
 
@@ -54,6 +65,9 @@ pub(super) struct Driver {
     jobs: mpsc::UnboundedSender<Job>,
     connections: HashMap<Session, Connection>,
     unconfirmed: Vec<Unconfirmed>,
+    /// By number. Each waits for no longer than its session lasts.
+    errands: HashMap<u64, (Session, oneshot::Sender<Finding>)>,
+    audited_loads: HashSet<Uuid>,
 }
 
 impl Driver {
@@ -66,6 +80,8 @@ impl Driver {
             jobs,
             connections: HashMap::new(),
             unconfirmed: Vec::new(),
+            errands: HashMap::new(),
+            audited_loads: HashSet::new(),
         }
     }
 
@@ -112,7 +128,7 @@ impl Driver {
         let following = self.connections.iter().filter(|(_, connection)| connection.follows_pools);
         let sessions: Vec<_> = following.map(|(&session, _)| session).collect();
         for (session, states) in self.loads.step(&sessions, now_ms) {
-            self.grants.send_pools(session, states);
+            self.grants.send(session, Down::Pools(states));
         }
     }
 
@@ -120,6 +136,28 @@ impl Driver {
         let session = self.grants.hello(member)?;
         self.connections.insert(session, connection);
         Ok(session)
+    }
+
+    /// A proxy that is refused says hello again and again.
+    pub fn audit_master_load(&mut self, hello: Hello) {
+        if let Some(load) = hello.master_load.filter(|load| self.audited_loads.insert(load.id)) {
+            tokio::spawn(master_loads::record(self.term.clone(), load, hello.name, hello.master_fingerprint));
+        }
+    }
+
+    /// Drops `reply` if the proxy has no session that can take the errand.
+    pub fn send_errand(&mut self, proxy: ProxyId, errand: Errand, reply: oneshot::Sender<Finding>) {
+        self.errands.retain(|_, (_, reply)| !reply.is_closed());
+        let able = self
+            .connections
+            .iter()
+            .filter(|(_, connection)| connection.proxy == proxy && connection.runs_errands);
+        if let Some(session) = able.map(|(&session, _)| session).max() {
+            // Random, so that no answer to an earlier leader is taken for this one's.
+            let number = rand::random();
+            self.errands.insert(number, (session, reply));
+            self.grants.send(session, Down::Errand(number, errand));
+        }
     }
 
     pub fn confirm(&mut self, version: u64, deadline: Instant, reply: oneshot::Sender<Vec<String>>) {
@@ -130,7 +168,13 @@ impl Driver {
         let (session, message) = match action {
             Action::Welcome(session) => (session, Outbound::Greeting(Greeting::Welcome(session))),
             Action::Send(envelope) => (envelope.session, Outbound::Message(envelope)),
-            Action::Close(session) => return drop(self.connections.remove(&session)),
+            Action::Close(session) => {
+                self.errands.retain(|_, (waits_for, _)| *waits_for != session);
+                return drop(self.connections.remove(&session));
+            }
+            Action::Finding(number, finding) => {
+                return drop(self.errands.remove(&number).map(|(_, reply)| reply.send(finding)));
+            }
             Action::Loads(session, loads) => return self.loads.report(session, loads, self.now_ms()),
             Action::Store(job) => return drop(self.jobs.send(job)),
         };

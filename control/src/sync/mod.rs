@@ -9,6 +9,7 @@ use std::{collections::HashMap, time::Duration};
 use saltgate_core::{
     catalog::{Account, Item},
     ids::{PoolId, ProxyId, TenantId},
+    isolation::{Errand, Finding},
     money::Money,
 };
 use tokio::{
@@ -103,6 +104,13 @@ impl Hub {
     /// Since the last call. None once the term has ended.
     pub(crate) async fn take_losses(&self) -> Option<HashMap<TenantId, Losses>> {
         self.ask(|driver| driver.loads.take_losses()).await
+    }
+
+    /// None if the proxy cannot take the errand, or its session ends first.
+    pub(crate) async fn errand(&self, proxy: ProxyId, errand: Errand) -> Option<Finding> {
+        let (reply, finding) = oneshot::channel();
+        self.tell(move |driver| driver.send_errand(proxy, errand, reply));
+        finding.await.ok()
     }
 
     /// Stops waiting for a proxy whose lease has lapsed. Returns whether there was one.
