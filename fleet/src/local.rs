@@ -1,0 +1,73 @@
+//! The controller of local pools: keeps engines running on this machine, as the registry says that they should be.
+
+mod adapters;
+mod command;
+mod config;
+mod controller;
+mod plan;
+mod replica;
+
+use std::{
+    fs::{self, File},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use anyhow::Context;
+use saltgate_admin::Client;
+
+pub use self::config::Config;
+use self::controller::Controller;
+
+const ROUND: Duration = Duration::from_millis(250);
+const IDLE_ROUND: Duration = Duration::from_secs(1);
+const POLL: Duration = Duration::from_millis(50);
+/// Longer than control waits for proxies to confirm a change.
+const ANSWER_LIMIT: Duration = Duration::from_secs(5);
+
+/// Runs until `stopping` is set, then takes every engine out of routing and stops it. `connect` finds the leader.
+///
+/// While control is away, engines keep running and are restarted as before.
+pub fn run(
+    config: &Config,
+    connect: impl Fn() -> anyhow::Result<Client>,
+    stopping: &AtomicBool,
+) -> anyhow::Result<()> {
+    config.check()?;
+    let dir = &config.state_dir;
+    fs::create_dir_all(dir).with_context(|| format!("fleet.state_dir: cannot create {}", dir.display()))?;
+    let lock = File::create(dir.join("lock"))?;
+    lock.try_lock().with_context(|| format!("another `saltgate fleet` is using {}", dir.display()))?;
+
+    let (mut controller, mut client, mut last_problem, mut stop_by) =
+        (Controller::new(config)?, None, None, None);
+    loop {
+        if stopping.load(Relaxed) {
+            let deadline =
+                *stop_by.get_or_insert_with(|| Instant::now() + Duration::from_millis(config.stop_grace_ms));
+            if controller.is_empty() || last_problem.is_some() || Instant::now() >= deadline {
+                controller.stop_all(deadline);
+                return Ok(());
+            }
+        }
+        let round = client
+            .take()
+            .map_or_else(|| connect().map(|client| client.with_timeout(ANSWER_LIMIT)), Ok)
+            .and_then(|admin| {
+                controller.round(&admin, stop_by.is_some())?;
+                client = Some(admin);
+                Ok(())
+            });
+        let problem = round.err().map(|error| format!("{error:#}"));
+        if let Some(problem) = problem.as_ref().filter(|_| problem != last_problem) {
+            tracing::warn!("local pools stay as they are: {problem}");
+        }
+        last_problem = problem;
+        let (began, pause) =
+            (Instant::now(), if controller.is_empty() && stop_by.is_none() { IDLE_ROUND } else { ROUND });
+        while began.elapsed() < pause && stopping.load(Relaxed) == stop_by.is_some() {
+            sleep(POLL);
+        }
+    }
+}
