@@ -1,10 +1,11 @@
 //! Questions about engines: how much a model should hold, how much it does, and how many replicas that makes.
-//! `docs/capacity.md` and `docs/bench.md` are its manual.
+//! `docs/capacity.md`, `docs/bench.md` and `docs/onboarding.md` are its manual.
 
 pub mod capacity;
 mod compare;
 mod files;
 mod fleet;
+pub mod gate;
 mod subject;
 pub mod sweep;
 mod virtual_time;

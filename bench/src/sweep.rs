@@ -92,7 +92,7 @@ pub fn run<'a>(
 }
 
 impl Settings {
-    fn check(&self) -> anyhow::Result<()> {
+    pub fn check(&self) -> anyhow::Result<()> {
         self.margins.check()?;
         ensure!(
             self.attainment > 0.0 && self.attainment <= 1.0,

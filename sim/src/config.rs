@@ -1,6 +1,7 @@
 //! What a simulator is started with.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use anyhow::{bail, ensure};
@@ -26,6 +27,8 @@ pub struct Config {
     /// Turns on continuous batching, and takes the place of the three settings above.
     pub timing: Option<Timing>,
     pub frontend: Frontend,
+    /// Lets LoRA adapters be loaded, from paths that start here.
+    pub adapter_dir: Option<PathBuf>,
     /// In force from the start.
     pub faults: Vec<Fault>,
     /// Enables `GET /sim/requests`.
@@ -44,6 +47,7 @@ impl Default for Config {
             cache_tokens: 1 << 20,
             timing: None,
             frontend: Frontend::Python,
+            adapter_dir: None,
             faults: Vec::new(),
             log_requests: false,
             tally: false,

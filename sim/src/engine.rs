@@ -5,6 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use saltgate_tokens::Tokenizer;
 
+use crate::adapters::Adapters;
 use crate::batch::{Batcher, Gauges};
 use crate::cache::PrefixCache;
 use crate::config::Config;
@@ -21,6 +22,7 @@ pub struct Engine {
     /// With a timing profile. It has a cache of its own.
     pub stepper: Option<Stepper>,
     pub faults: RefCell<Faults>,
+    pub adapters: RefCell<Adapters>,
     pub gate: Gate,
     pub log: RefCell<RequestLog>,
     pub tally: RefCell<Tally>,
@@ -38,6 +40,7 @@ impl Engine {
             cache: RefCell::new(PrefixCache::new(config.cache_tokens)),
             stepper: config.timing.clone().map(Batcher::new).transpose()?.map(Stepper::new),
             faults: RefCell::new(faults),
+            adapters: RefCell::default(),
             gate: Gate::default(),
             log: RefCell::default(),
             tally: RefCell::default(),
@@ -53,11 +56,18 @@ impl Engine {
         let (open, held) = (self.open.get() as u64, self.gate.held() as u64);
         let unbatched = Gauges { running: open - held, waiting: held, ..Gauges::default() };
         let mut gauges = self.stepper.as_ref().map_or(unbatched, Stepper::gauges);
-        for effect in self.faults.borrow_mut().meet_scrape() {
-            let Effect::Gauges { running, waiting, kv_usage } = *effect else { return None };
-            gauges = Gauges { running: running.into(), waiting: waiting.into(), kv_usage, ..gauges };
+        let (effects, mut renamed) = (self.faults.borrow_mut().meet_scrape(), None);
+        for effect in &effects {
+            match **effect {
+                Effect::Gauges { running, waiting, kv_usage } => {
+                    gauges = Gauges { running: running.into(), waiting: waiting.into(), kv_usage, ..gauges };
+                }
+                Effect::RenameMetric { ref from, ref to } => renamed = Some((from, to)),
+                _ => return None,
+            }
         }
-        Some(self.metrics.render(gauges))
+        let text = self.metrics.render(gauges);
+        Some(renamed.iter().fold(text, |text, (from, to)| text.replace(*from, to)))
     }
 }
 

@@ -77,6 +77,25 @@ pub(crate) enum Effect {
         kv_usage: f64,
     },
     IgnoreSalt {},
+    IgnoreField {
+        name: String,
+    },
+    TimingLeak {
+        ms: u32,
+    },
+    RenameMetric {
+        from: String,
+        to: String,
+    },
+    Think {
+        text: String,
+    },
+    Logprob {
+        value: f64,
+    },
+    Speculate {
+        accepted_percent: u64,
+    },
     NoPrefixCache {},
     NoTokenDetails {},
     Say {
@@ -113,7 +132,7 @@ pub(crate) enum Data {
 
 impl Effect {
     fn is_on_scrapes(&self) -> bool {
-        matches!(self, Self::NoMetrics {} | Self::Gauges { .. })
+        matches!(self, Self::NoMetrics {} | Self::Gauges { .. } | Self::RenameMetric { .. })
     }
 }
 

@@ -22,6 +22,8 @@ pub struct Layout<'a> {
     pub frontend: Frontend,
     pub id: &'a str,
     pub model: &'a str,
+    /// Of every token.
+    pub logprob: f64,
     pub created_s: u64,
     /// Of all prompts together.
     pub prompt_tokens: u64,
@@ -40,7 +42,8 @@ impl Layout<'_> {
     pub fn logprobs(&self, tokens: Range<u64>) -> Value {
         let Some(alternatives) = self.params.logprobs else { return Value::Null };
         let texts = || tokens.clone().map(|position| self.reply.token(position));
-        let rank = |text: &str, rank: usize| (format!("{text}{}", "_".repeat(rank)), -0.5 - rank as f64);
+        let rank =
+            |text: &str, rank: usize| (format!("{text}{}", "_".repeat(rank)), self.logprob - rank as f64);
         if self.params.endpoint == Endpoint::Chat {
             let entry = |(token, logprob): (String, f64)| json!({"token": token, "logprob": logprob, "bytes": token.as_bytes()});
             let content = texts().map(|text| {
@@ -79,11 +82,11 @@ impl<'a> Frames<'a> {
     pub fn new(layout: &'a Layout<'a>) -> Self {
         let chat = layout.params.endpoint == Endpoint::Chat;
         let event = format!(
-            r#"data: {{"id":{},"object":"{}","created":{},"model":"{}","choices":["#,
+            r#"data: {{"id":{},"object":"{}","created":{},"model":{},"choices":["#,
             json!(layout.reply_id()),
             if chat { "chat.completion.chunk" } else { "text_completion" },
             layout.created_s,
-            layout.model,
+            json!(layout.model),
         );
         let python = layout.frontend == Frontend::Python;
         Self { layout, opening_bytes: event.len(), event: event.into_bytes(), chat, python }
@@ -169,6 +172,10 @@ impl<'a> Frames<'a> {
             Some(_) => {
                 self.push(r#","delta":{"content":null,"tool_calls":[{"index":0,"function":{"arguments":"#);
                 "}}]}"
+            }
+            None if delta.tokens.end <= self.layout.reply.thought_tokens => {
+                self.push(r#","delta":{"reasoning":"#);
+                "}"
             }
             None => {
                 self.push(r#","delta":{"content":"#);

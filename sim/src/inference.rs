@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use monoio::time::{Instant, sleep_until};
+use serde_json::Value;
 
 use crate::batch::Order;
 use crate::cache::{BLOCK_TOKENS, CacheUse};
@@ -37,11 +38,16 @@ pub async fn serve(
     if reused && engine.faults.borrow_mut().meet_reuse(endpoint, &request.body) {
         return Ok(Next::Close);
     }
-    let fields = Fields::parse(&request.body);
+    let mut fields = Fields::parse(&request.body);
     let asked_id =
         request.header("x-request-id").or(fields.as_ref().ok().and_then(|f| f.0["request_id"].as_str()));
     let id = asked_id.map_or_else(|| format!("{:016x}", rand::random::<u64>()), str::to_owned);
     let effects = engine.faults.borrow_mut().meet(endpoint, &request.body);
+    for effect in &effects {
+        if let (Effect::IgnoreField { name }, Ok(Fields(Value::Object(fields)))) = (&**effect, &mut fields) {
+            fields.remove(name);
+        }
+    }
     let inference = Inference { engine, endpoint, id: &id, body: &request.body, effects: &effects };
     let mut exchange = Exchange::open(engine, socket, endpoint, &id);
     let reply = async {
@@ -96,9 +102,13 @@ impl Inference<'_> {
         let (config, tokenizer) = (&self.engine.config, &self.engine.tokenizer);
         let admitted = fields.as_ref().map_err(Clone::clone).and_then(|fields| {
             let params = Params::read(fields, self.endpoint, config)?;
-            Ok((prompt::read(tokenizer, fields, &params, config)?, params, fields))
+            let adapter =
+                fields.text("model")?.filter(|name| self.engine.adapters.borrow().0.contains_key(*name));
+            let model = adapter.unwrap_or(&config.model);
+            fields.check_model(model)?;
+            Ok((prompt::read(tokenizer, fields, &params, config)?, params, fields, model))
         });
-        let (prompts, params, fields) = match admitted {
+        let (prompts, params, fields, model) = match admitted {
             Ok(admitted) => admitted,
             Err(error) => return Ok(Ending::Error(error)),
         };
@@ -107,8 +117,13 @@ impl Inference<'_> {
         }
         let late_error =
             params.late_error.clone().or_else(|| prompt::late_error(tokenizer, fields, &prompts));
-        let said = self
-            .effect(|e| if let Effect::Say { text } = e { Some(Rc::new(Reply::prose(text))) } else { None });
+        let said = self.effect(|effect| match effect {
+            Effect::Say { text } => Some(Rc::new(Reply::prose(text))),
+            Effect::Think { text } if self.endpoint == Endpoint::Chat && fields.get("tools").is_none() => {
+                Some(Rc::new(Reply::after_thought(text)))
+            }
+            _ => None,
+        });
         let reply = match (late_error, said.map_or_else(|| Reply::choose(fields, self.endpoint), Ok)) {
             (Some(error), _) | (None, Err(error)) => return Ok(Ending::Error(error)),
             (None, Ok(reply)) => reply,
@@ -124,12 +139,25 @@ impl Inference<'_> {
         if let Some(ms) = self.effect(|e| if let Effect::SlowPrefill { ms } = e { Some(*ms) } else { None }) {
             exchange.stay_silent(Some(ms)).await?;
         }
+        if let Some(ms) = self.effect(|e| if let Effect::TimingLeak { ms } = e { Some(*ms) } else { None })
+            && prompts.iter().any(|prompt| self.is_new_to_all(prompt))
+        {
+            exchange.stay_silent(Some(ms)).await?;
+        }
+        if let Some(&percent) = self.effect(|e| {
+            if let Effect::Speculate { accepted_percent } = e { Some(accepted_percent) } else { None }
+        }) {
+            self.engine.metrics.count_drafts(100, percent.min(100));
+        }
         let layout = Layout {
             params: &params,
             reply: &reply,
             frontend: config.frontend,
             id: self.id,
-            model: &config.model,
+            model,
+            logprob: self
+                .effect(|e| if let Effect::Logprob { value } = e { Some(*value) } else { None })
+                .unwrap_or(-0.5),
             created_s: unix_ms() / 1000,
             prompt_tokens,
             cache_use: Some(cache_use).filter(|_| !self.has(|e| matches!(e, Effect::NoTokenDetails {}))),
@@ -141,6 +169,12 @@ impl Inference<'_> {
 
     fn salt<'a>(&self, params: &'a Params) -> Option<&'a str> {
         params.salt.as_deref().filter(|_| !self.has(|e| matches!(e, Effect::IgnoreSalt {})))
+    }
+
+    /// Whether most of it is missing from a cache that all salts share.
+    fn is_new_to_all(&self, prompt: &Prompt) -> bool {
+        self.engine.cache.borrow_mut().prefill(None, &prompt.tokens).cached_tokens * 2
+            < prompt.tokens.len() as u64
     }
 
     fn join_batch<'a>(&self, stepper: &'a Stepper, params: &Params, prompts: &[Prompt]) -> Seat<'a> {
@@ -228,7 +262,7 @@ impl Inference<'_> {
                     } else if stream {
                         Some(frames.delta(&delta)?)
                     } else {
-                        whole.add(&delta);
+                        whole.add(&delta, layout.params.echo);
                         Some(&[][..])
                     }
                 }

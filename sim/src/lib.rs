@@ -3,6 +3,7 @@
 //!
 //! It runs no model. `docs/simulator.md` is its manual.
 
+mod adapters;
 pub mod batch;
 mod cache;
 mod config;
@@ -24,6 +25,7 @@ mod schema;
 mod server;
 mod socket;
 mod stepper;
+mod types;
 mod watch;
 mod whole;
 

@@ -32,6 +32,8 @@ pub struct Metrics {
     kv_usage: Gauge<f64, AtomicU64>,
     preemptions: Counter,
     finished: Family<Label, Counter>,
+    /// Drafted and accepted tokens.
+    drafts: [Counter; 2],
     pub cache_queries: Counter,
     pub cache_hits: Counter,
     pub prompt_tokens: Counter,
@@ -60,6 +62,8 @@ impl Metrics {
             kv_usage: add(r, "kv_cache_usage_perc", Gauge::default()),
             preemptions: add(r, "num_preemptions", Counter::default()),
             finished: add(r, "request_success", Family::default()),
+            drafts: ["draft", "accepted"]
+                .map(|kind| add(r, &format!("spec_decode_num_{kind}_tokens"), Counter::default())),
             cache_queries: add(r, "prefix_cache_queries", Counter::default()),
             cache_hits: add(r, "prefix_cache_hits", Counter::default()),
             prompt_tokens: add(r, "prompt_tokens", Counter::default()),
@@ -72,6 +76,12 @@ impl Metrics {
 
     pub fn count_finished(&self, reason: &'static str) {
         self.finished.get_or_create(&[("finished_reason", reason)]).inc();
+    }
+
+    pub fn count_drafts(&self, drafted: u64, accepted: u64) {
+        for (counter, tokens) in self.drafts.iter().zip([drafted, accepted]) {
+            counter.inc_by(tokens);
+        }
     }
 
     pub fn render(&self, Gauges { running, waiting, kv_usage, preemptions }: Gauges) -> String {

@@ -25,6 +25,8 @@ pub struct Reply {
     /// What follows when the reply may not end yet.
     filler: Vec<String>,
     pub call: Option<Call>,
+    /// So many of the first tokens are reasoning.
+    pub thought_tokens: u64,
 }
 
 pub struct Call {
@@ -60,7 +62,14 @@ impl Reply {
     pub fn prose(text: &str) -> Self {
         let tokens = |text| simulated_pieces(text).map(str::to_owned).collect();
         let again = format!(" {text}");
-        Self { tokens: tokens(text), filler: tokens(&again), call: None }
+        Self { tokens: tokens(text), filler: tokens(&again), call: None, thought_tokens: 0 }
+    }
+
+    pub fn after_thought(thought: &str) -> Self {
+        let (mut reply, thought) = (Self::prose(REPLY), Self::prose(thought));
+        reply.thought_tokens = thought.length_tokens();
+        reply.tokens.splice(..0, thought.tokens);
+        reply
     }
 
     fn json(value: &Value) -> Self {
@@ -69,6 +78,7 @@ impl Reply {
             tokens: chars.chunks(JSON_TOKEN_CHARS).map(String::from_iter).collect(),
             filler: Vec::new(),
             call: None,
+            thought_tokens: 0,
         }
     }
 

@@ -103,6 +103,7 @@ pub struct Params {
 
 impl Params {
     pub fn read(fields: &Fields, endpoint: Endpoint, config: &Config) -> Result<Self, EngineError> {
+        crate::types::check(fields)?;
         let stream = fields.flag("stream")?;
         let echo = endpoint == Endpoint::Completions && fields.flag("echo")?;
         let priority = fields.integer("priority")?.unwrap_or(0);
@@ -141,7 +142,6 @@ impl Params {
         if params.max_tokens.is_some_and(|max| params.min_tokens > max) {
             return Err(EngineError::bad_request("min_tokens must be less than or equal to max_tokens."));
         }
-        fields.check_model(&config.model)?;
         Ok(params)
     }
 }

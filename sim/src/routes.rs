@@ -53,6 +53,18 @@ fn answer(engine: &Engine, method: &str, path: &str, query: &str, body: &[u8]) -
             Ok(tokens) => json(200, tokens),
             Err(error) => json(error.code, error.to_json()),
         },
+        ("POST", "/v1/load_lora_adapter" | "/v1/unload_lora_adapter")
+            if let Some(dir) = &config.adapter_dir =>
+        {
+            let mut adapters = engine.adapters.borrow_mut();
+            let obey = |fields| {
+                if path.contains("unload") { adapters.unload(&fields) } else { adapters.load(dir, &fields) }
+            };
+            match Fields::parse(body).and_then(obey) {
+                Ok(text) => (200, "text/plain", text),
+                Err(error) => json(error.code, error.to_json()),
+            }
+        }
         ("POST", "/sim/faults") => {
             let fault = serde_json::from_slice(body).map_err(anyhow::Error::from);
             match fault.and_then(|fault| engine.faults.borrow_mut().add(fault)) {
@@ -98,16 +110,22 @@ fn done(action: impl FnOnce()) -> Answer {
 
 fn models(engine: &Engine) -> Value {
     let created = crate::engine::unix_ms() / 1000;
-    json!({"object": "list", "data": [{
-        "id": engine.config.model, "object": "model", "created": created, "owned_by": "vllm",
-        "root": saltgate_tokens::SIMULATED, "parent": null, "max_model_len": engine.config.context_tokens,
-        "permission": [{
-            "id": format!("modelperm-{:016x}", rand::random::<u64>()), "object": "model_permission",
-            "created": created, "allow_create_engine": false, "allow_sampling": true, "allow_logprobs": true,
-            "allow_search_indices": false, "allow_view": true, "allow_fine_tuning": false,
-            "organization": "*", "group": null, "is_blocking": false,
-        }],
-    }]})
+    let card = |id: &str, root: &str, parent: Option<&str>| {
+        json!({
+            "id": id, "object": "model", "created": created, "owned_by": "vllm", "root": root, "parent": parent,
+            "max_model_len": parent.is_none().then_some(engine.config.context_tokens),
+            "permission": [{
+                "id": format!("modelperm-{:016x}", rand::random::<u64>()), "object": "model_permission",
+                "created": created, "allow_create_engine": false, "allow_sampling": true, "allow_logprobs": true,
+                "allow_search_indices": false, "allow_view": true, "allow_fine_tuning": false,
+                "organization": "*", "group": null, "is_blocking": false,
+            }],
+        })
+    };
+    let (model, adapters) = (&engine.config.model, engine.adapters.borrow());
+    let adapters = adapters.0.iter().map(|(name, path)| card(name, path, Some(model)));
+    let cards = Vec::from_iter([card(model, saltgate_tokens::SIMULATED, None)].into_iter().chain(adapters));
+    json!({"object": "list", "data": cards})
 }
 
 fn tokenize(engine: &Engine, body: &[u8]) -> Result<Value, EngineError> {

@@ -11,6 +11,7 @@ use crate::request::Endpoint;
 struct Choice {
     text: String,
     tokens: u64,
+    echoed_tokens: u64,
     finish_reason: &'static str,
     stop: Option<String>,
 }
@@ -21,13 +22,14 @@ pub struct Whole {
 }
 
 impl Whole {
-    pub fn add(&mut self, delta: &Delta) {
+    pub fn add(&mut self, delta: &Delta, echo: bool) {
         if self.choices.len() <= delta.index {
             self.choices.resize(delta.index + 1, Choice::default());
         }
         let choice = &mut self.choices[delta.index];
         choice.text.push_str(delta.text);
         choice.tokens = delta.tokens.end;
+        choice.echoed_tokens = if echo { delta.prompt_tokens } else { 0 };
         if let Some(finish) = delta.finish {
             (choice.finish_reason, choice.stop) = (finish.reason, finish.stop.map(str::to_owned));
         }
@@ -63,6 +65,10 @@ impl Choice {
             Endpoint::Completions => choice["text"] = json!(self.text),
         }
         choice["logprobs"] = layout.logprobs(0..self.tokens);
+        if let Some(logprobs) = choice["logprobs"].get_mut("token_logprobs").and_then(Value::as_array_mut) {
+            let echoed = (0..self.echoed_tokens).map(|at| json!((at > 0).then_some(layout.logprob)));
+            logprobs.splice(..0, echoed);
+        }
         choice["finish_reason"] = json!(self.finish_reason);
         choice["stop_reason"] = json!(self.stop);
         let ids: &[_] = match (layout.params.endpoint, layout.frontend) {
@@ -84,6 +90,11 @@ impl Choice {
             message["tool_calls"] = json!([{"id": call_id(), "type": "function", "function": function}]);
         }
         add_nulls(&mut message, &["reasoning"]);
+        let thought: String =
+            (0..layout.reply.thought_tokens.min(self.tokens)).map(|at| layout.reply.token(at)).collect();
+        if let Some(answer) = self.text.strip_prefix(&thought).filter(|_| !thought.is_empty()) {
+            (message["content"], message["reasoning"]) = (json!(answer), json!(thought));
+        }
         message
     }
 }

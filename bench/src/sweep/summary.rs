@@ -87,7 +87,7 @@ impl Run {
         closed.filter_map(|step| Some((step.output_tokens_per_s.median, latency(step)?.median))).collect()
     }
 
-    pub(crate) fn describe_slo(&self) -> String {
+    pub fn describe_slo(&self) -> String {
         format!("{}, for {} of requests", self.slo, percent(self.attainment))
     }
 
