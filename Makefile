@@ -25,18 +25,19 @@ else
 endif
 
 test: ## Run every test that needs no GPU and no vLLM
-	@tools/install compiler postgres python node nginx
+	@tools/install compiler postgres python node nginx minio
 	@tests/sdk/install
 	$(CARGO) test --locked --workspace --no-fail-fast
 
 # So small a model would fill a structured reply with whitespace if it were allowed to.
-test-vllm: ## Run the SDK, billing, counting and isolation tests against vLLM on the CPU
-	@tools/install compiler postgres python node
+test-vllm: ## Run the SDK, billing, counting, isolation and onboarding tests against vLLM on the CPU
+	@tools/install compiler postgres python node minio
 	@tests/sdk/install
 	$(CARGO) test --locked --workspace --test e2e --no-run
 	@tools/with-engine tools/vllm-cpu/serve --trust-request-chat-template \
 		--structured-outputs-config '{"backend": "xgrammar", "disable_any_whitespace": true}' -- \
 		$(CARGO) test --locked --workspace --test e2e -- --ignored --test-threads=1 vllm::
+	$(CARGO) test --locked --workspace --test e2e -- --ignored --test-threads=1 --nocapture launched::
 
 FROM ?= HEAD~1
 

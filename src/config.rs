@@ -22,9 +22,10 @@ const VARIABLE_SEPARATOR: &str = "__";
 pub struct Config {
     pub proxy: saltgate_proxy::Config,
     pub control: saltgate_control::Config,
+    pub fleet: saltgate_fleet::local::Config,
 }
 
-/// The flags that `proxy` and `control` share.
+/// The flags that `proxy`, `control` and `fleet` share.
 #[derive(clap::Args)]
 pub struct Sources {
     /// The configuration file [default: ./saltgate.toml, if there is one]

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use anyhow::{Context, bail};
 use saltgate_bench::sweep::{self, Demand, Event, Run, Settings};
 use saltgate_bench::{Live, Subject};
-use saltgate_loadgen::{Slo, Workload};
+use saltgate_loadgen::Workload;
 use url::Url;
 
-use super::measure::{Console, LaunchArgs, MarginArgs, Output, TargetArgs, WorkloadArgs, print};
+use super::measure::{Console, LaunchArgs, MarginArgs, Output, SweepArgs, TargetArgs, WorkloadArgs, print};
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true, args_override_self = true)]
@@ -45,29 +45,6 @@ enum Action {
         #[arg(long, value_name = "FILE")]
         html: Option<PathBuf>,
     },
-}
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "Sweep")]
-struct SweepArgs {
-    /// What a good request meets, in ms: any of ttft, tpot and latency
-    #[arg(long, value_name = "LIMITS", default_value = "ttft=2000,tpot=100")]
-    slo: Slo,
-    /// The share of requests that must be good
-    #[arg(long, value_name = "X", default_value_t = 0.95)]
-    attainment: f64,
-    /// How often each step is measured
-    #[arg(long, value_name = "N", default_value_t = 3)]
-    repeats: usize,
-    /// The fewest requests that a repeat measures
-    #[arg(long, value_name = "N", default_value_t = 24)]
-    min_requests: u64,
-    /// The most clients to try
-    #[arg(long, value_name = "N", default_value_t = 4096)]
-    max_concurrency: usize,
-    /// Do not overfill the KV cache to see where it gives
-    #[arg(long)]
-    no_kv_probe: bool,
 }
 
 #[derive(clap::Args)]
@@ -108,12 +85,6 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         None => &Live::watching(server, args.metrics_url.as_ref())?,
     };
     let settings = Settings {
-        slo: args.sweep.slo,
-        attainment: args.sweep.attainment,
-        repeats: args.sweep.repeats,
-        least_requests: args.sweep.min_requests,
-        max_concurrency: args.sweep.max_concurrency,
-        probe_ceiling: !args.sweep.no_kv_probe,
         prediction,
         demand: args
             .fleet
@@ -121,8 +92,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             .map(Demand::TokensPerS)
             .or(args.demand_requests_per_s.map(Demand::RequestsPerS)),
         gpus_per_replica: args.launch.gpus().or_else(|| target.simulation.as_ref()?.0.gpus),
-        margins: args.fleet.margins(),
-        plan: target.plan,
+        ..args.sweep.settings(target.plan, args.fleet.margins())
     };
 
     let mut console = Console::start()?;

@@ -5,7 +5,6 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use saltgate_core::salt::MasterSecret;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::secret::Kind;
@@ -24,6 +23,7 @@ state_dir = "proxy-state"
 sync_credential_file = "sync-credential"
 admin_token_file = "admin-token"
 # database_url = "postgres://saltgate:PASSWORD@localhost/saltgate"
+# single_operator = false
 # admin_listen = "127.0.0.1:9400"
 # sync_listen = "127.0.0.1:9401""#;
 
@@ -48,7 +48,7 @@ pub fn create_dir(dir: &Path) -> anyhow::Result<()> {
 /// Returns a line about each file.
 pub fn write_missing(dir: &Path) -> anyhow::Result<Vec<String>> {
     let files: [(_, SecretString, _); 4] = [
-        ("master-secret", MasterSecret::generate().into(), "for every proxy, and nothing else"),
+        (Kind::MasterSecret.file(), Kind::MasterSecret.generate(), "for every proxy, and nothing else"),
         (Kind::SyncCredential.file(), Kind::SyncCredential.generate(), "for every proxy and control daemon"),
         (Kind::AdminToken.file(), Kind::AdminToken.generate(), "for control daemons and operators"),
         (config::FILE_NAME, CONFIG.into(), "for `saltgate proxy` and `saltgate control`"),

@@ -1,8 +1,9 @@
-//! What `loadgen`, `capacity` and `bench` share: their flags, their files, and their manners at a terminal.
+//! What `loadgen`, `capacity`, `bench` and `onboard` share: their flags, their files, and their manners at a terminal.
 
 mod console;
 mod launch;
 mod outputs;
+mod sweep;
 mod target;
 mod workload;
 
@@ -14,7 +15,8 @@ use saltgate_sim::batch::Batcher;
 pub use self::console::Console;
 pub use self::launch::{LaunchArgs, MarginArgs};
 pub use self::outputs::{Output, print};
-pub use self::target::TargetArgs;
+pub use self::sweep::SweepArgs;
+pub use self::target::{TargetArgs, usual_threads};
 pub use self::workload::WorkloadArgs;
 
 /// Parses `h100`, or the path of a profile.

@@ -1,14 +1,21 @@
 //! The operator's commands. All but `audit` are clients of the admin API.
 
 mod access;
+mod adapter;
 mod audit;
+mod catalog;
 mod invoice;
+mod isolation;
 mod key;
 mod ledger;
+mod lifecycle;
 mod log;
 mod model;
+mod onboard;
+mod operator;
 mod output;
 mod pool;
+mod proposal;
 mod proxies;
 mod tenant;
 mod tier;
@@ -20,7 +27,11 @@ use std::io;
 
 use saltgate_admin::Client;
 
+pub use self::access::leader;
 use self::{access::Access, output::Output};
+
+/// Of a command whose change waits for a second operator.
+const PROPOSED_STATUS: i32 = 3;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -38,10 +49,24 @@ pub enum Command {
     Correction(Group<ledger::Correction>),
     /// Print invoices, daily totals or single requests
     Usage(Single<usage::Args>),
-    /// Offer models, and set their prices
+    /// Make the registry match a catalog file, and show what that changes
+    Apply(Single<catalog::ApplyArgs>),
+    /// Print the registry as a catalog file
+    Export(Single<catalog::ExportArgs>),
+    /// Take a model in staging through the gate, and make it live if it passes
+    Onboard(Single<onboard::Args>),
+    /// Offer models, set their prices, and move them through their lifecycle
     Model(Group<model::Action>),
-    /// Manage pools of engines that you run yourself
+    /// Give tenants LoRA adapters of their own
+    Adapter(Group<adapter::Action>),
+    /// Manage pools and their engines
     Pool(Group<pool::Action>),
+    /// Run the canary, and report the evidence for isolation
+    Isolation(Group<isolation::Action>),
+    /// Add operators, and manage their roles and tokens
+    Operator(Group<operator::Action>),
+    /// Review, approve or reject changes that wait for a second operator
+    Proposal(Group<proposal::Action>),
     /// List the proxies, or forget one that is gone
     Proxies(Group<proxies::Action>),
     /// List the changes made through the admin API
@@ -91,11 +116,27 @@ impl Command {
             Self::Correction(command) => command.run(ledger::correct),
             Self::Usage(command) => command.run(usage::run),
             Self::Model(command) => command.run(model::run),
+            Self::Apply(command) => command.run(catalog::apply),
+            Self::Export(command) => command.run(catalog::export),
+            Self::Onboard(command) => command.run(onboard::run),
+            Self::Adapter(command) => command.run(adapter::run),
+            Self::Isolation(command) => command.run(isolation::run),
+            Self::Operator(Group { action: operator::Action::NewToken { file }, .. }) => {
+                operator::new_token(&file)
+            }
+            Self::Operator(command) => command.run(operator::run),
+            Self::Proposal(command) => command.run(proposal::run),
             Self::Pool(command) => command.run(pool::run),
             Self::Proxies(command) => command.run(proxies::run),
             Self::Log(command) => command.run(log::run),
             Self::Audit(args) => return audit::run(args),
         };
+        if let Some(proposed @ saltgate_admin::Error::Proposed { .. }) =
+            result.as_ref().err().and_then(anyhow::Error::downcast_ref)
+        {
+            eprintln!("proposed; {proposed}");
+            std::process::exit(PROPOSED_STATUS);
+        }
         // A reader such as `head` has had enough.
         let reader_left = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
         result

@@ -1,11 +1,11 @@
-//! `saltgate secret`: the two steps of a rotation. Daemons follow the files, so none is restarted.
+//! `saltgate secret`: the two steps of a rotation. Daemons follow the files, but for the master secret's.
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, chown};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use saltgate_core::key::generate_secret;
+use saltgate_core::{key::generate_secret, salt::MasterSecret};
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::local;
@@ -32,6 +32,8 @@ enum Step {
 pub enum Kind {
     AdminToken,
     SyncCredential,
+    /// Each step is followed by a restart of every proxy
+    MasterSecret,
 }
 
 impl Kind {
@@ -39,14 +41,16 @@ impl Kind {
         match self {
             Self::AdminToken => "admin-token",
             Self::SyncCredential => "sync-credential",
+            Self::MasterSecret => "master-secret",
         }
     }
 
     pub fn generate(self) -> SecretString {
-        generate_secret(match self {
-            Self::AdminToken => "sg-admin-",
-            Self::SyncCredential => "sg-sync-",
-        })
+        match self {
+            Self::AdminToken => generate_secret("sg-admin-"),
+            Self::SyncCredential => generate_secret("sg-sync-"),
+            Self::MasterSecret => MasterSecret::generate().into(),
+        }
     }
 }
 

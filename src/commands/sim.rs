@@ -1,6 +1,7 @@
 //! `saltgate sim`: a simulated vLLM.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 
 use saltgate_core::timing::Timing;
 use saltgate_sim::{Config, Fault, Frontend, MODEL, Pace, Server};
@@ -19,16 +20,22 @@ pub struct Args {
     /// Tokens a second for each choice, one frame a token
     #[arg(long, value_name = "N", default_value_t = 40)]
     frames_per_second: u32,
-    /// The longest prompt and reply together (max_model_len)
-    #[arg(long, value_name = "N", default_value_t = Config::default().context_tokens)]
-    context_tokens: u32,
+    /// The longest prompt and reply together (max_model_len) [default: 8192, or the profile's]
+    #[arg(long, value_name = "N")]
+    context_tokens: Option<u32>,
     /// The size of the prefix cache
     #[arg(long, value_name = "N", default_value_t = Config::default().cache_tokens)]
     cache_tokens: u32,
     /// Batch continuously, with a finite KV cache and this timing: `h100`, or a file from `capacity` or `bench`
     #[arg(long, value_name = "h100|FILE", value_parser = super::measure::timing_profile)]
-    #[arg(conflicts_with_all = ["instant", "frames_per_second", "context_tokens", "cache_tokens"])]
+    #[arg(conflicts_with_all = ["instant", "frames_per_second", "cache_tokens"])]
     profile: Option<Timing>,
+    /// The most sequences in a batch, in place of the profile's
+    #[arg(long, value_name = "N", requires = "profile")]
+    max_num_seqs: Option<u32>,
+    /// Let LoRA adapters be loaded, from paths that start in this directory
+    #[arg(long, value_name = "DIR")]
+    adapter_dir: Option<PathBuf>,
     /// Which of vLLM's HTTP frontends to imitate
     #[arg(long, value_name = "python|rust", default_value = "python")]
     frontend: Frontend,
@@ -45,13 +52,19 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let label = args.profile.as_ref().map(Timing::label);
+    let timing = args.profile.map(|timing| Timing {
+        max_model_len: args.context_tokens.unwrap_or(timing.max_model_len),
+        max_num_seqs: args.max_num_seqs.unwrap_or(timing.max_num_seqs),
+        ..timing
+    });
     let server = Server::bind(Config {
         listen: args.listen,
         model: args.model,
         pace: if args.instant { Pace::Instant } else { Pace::FramesPerSecond(args.frames_per_second) },
-        context_tokens: args.context_tokens,
+        context_tokens: args.context_tokens.unwrap_or(Config::default().context_tokens),
         cache_tokens: args.cache_tokens,
-        timing: args.profile,
+        timing,
+        adapter_dir: args.adapter_dir,
         frontend: args.frontend,
         faults: args.faults,
         log_requests: args.log_requests,

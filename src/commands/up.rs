@@ -2,6 +2,7 @@
 
 mod banner;
 mod discovery;
+mod launch;
 mod layout;
 mod provision;
 mod readiness;
@@ -48,6 +49,8 @@ pub struct Args {
     /// A running vLLM, as http://host:port or https://host:port; repeatable [default: a simulator, which runs no model]
     #[arg(long = "engine", value_name = "URL", value_parser = discovery::engine_url)]
     engines: Vec<String>,
+    #[command(flatten)]
+    launch: launch::LaunchArgs,
     /// The models' tokenizer and chat template [default: what the engine says that it loaded]
     #[arg(long, value_name = "HUB_NAME_OR_DIR")]
     tokenizer: Option<String>,
@@ -104,13 +107,16 @@ fn operate(
         simulated: layout.simulator_url().is_some(),
         tokenizer: args.tokenizer.clone(),
         prices: args.price,
+        launch: args.launch.clone(),
     };
     let provided = Arc::new(supervisor.during(move || order.fill())??);
 
     // Started last, so that no proxy is ready on a snapshot from before these changes.
     (0..layout.proxies.len()).try_for_each(|index| supervisor.start(Part::Proxy(index)))?;
+    supervisor.start(Part::Fleet)?;
     let waiting = (Arc::clone(layout), Arc::clone(&provided));
-    let served = supervisor.during(move || readiness::wait_until_serving(&waiting.0, &admin, &waiting.1))?;
+    let served =
+        supervisor.during(move || readiness::wait_until_serving(&waiting.0, &admin, &waiting.1))??;
     supervisor.restart_from_now_on();
     describe(layout, supervisor, &provided).write(&layout.dir)?;
     banner::print(&args.dir, layout, &provided, served);
@@ -118,6 +124,7 @@ fn operate(
     loop {
         let (mut restarted, began) = (supervisor.next_restarts()?, Instant::now());
         // Control must find Postgres again, and each proxy must prove an engine that has returned.
+        restarted.retain(|&part| part != Part::Fleet);
         restarted.push(Part::Control);
         restarted.extend((0..layout.proxies.len()).map(Part::Proxy));
         for part in restarted {

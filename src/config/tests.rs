@@ -38,7 +38,7 @@ fn text_is_read_as_the_type_of_its_key() {
     ] {
         layers.set(key, text).unwrap();
     }
-    let Config { proxy, control } = layers.config().unwrap();
+    let Config { proxy, control, .. } = layers.config().unwrap();
     assert_eq!(control.grace, "2.5".parse().unwrap());
     assert_eq!(control.retention_days.unwrap().get(), 90);
     assert_eq!(control.database_url.unwrap().expose_secret(), "postgres://a:b,c=d@db/x");

@@ -1,12 +1,15 @@
 //! Real processes, end to end.
 
 mod admin;
+mod catalog;
 mod chaos;
 mod control;
 mod crashes;
 mod deployment;
 mod engines;
 mod harness;
+mod isolation;
+mod launched;
 mod limits;
 mod measuring;
 mod privacy;
@@ -18,3 +21,4 @@ mod sharing;
 mod soak;
 mod up;
 mod vllm;
+mod weights;

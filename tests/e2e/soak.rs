@@ -86,6 +86,8 @@ fn memory_kib(pid: u32) -> u64 {
 
 fn soak(driver: &str, length: Duration) {
     let stack = Stack::builder().driver(driver).workers(2).sim(engine()).sim(engine());
+    // Otherwise only root could count its open files.
+    let stack = stack.proxy_setting("allow_core_dumps", true);
     let stack = stack.proxy_setting("relay.stuck_reader_ms", STUCK_MS).start();
     let tenants = [json!({}), json!({"streams": STREAM_CAP})].map(|limits| stack.tenant(limits, "100000"));
     let pids = [PROXY, Part::Control(0)].map(|part| stack.pid(part));

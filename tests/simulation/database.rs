@@ -72,6 +72,7 @@ impl Database {
                 priority: 0,
                 weight: 1,
                 padding: false,
+                tester: false,
                 limits,
             }),
             Item::Key(key),

@@ -207,7 +207,7 @@ impl World {
                     self.tamper_up(&mut envelope);
                     self.send_up(index, envelope.session.epoch, || ControlEvent::Message(envelope.clone()));
                 }
-                Action::Follow(_) => unreachable!("no pool's state is sent here"),
+                Action::Follow(_) | Action::Run(..) => unreachable!("nothing about engines is sent here"),
                 Action::Disconnect => {
                     if let Some(session) = process.session {
                         self.send_up(index, session.epoch, || ControlEvent::Closed(session));

@@ -8,6 +8,16 @@ use serde_json::{Map, Value, json};
 use crate::simulated;
 
 const FORMAT: u32 = 1;
+/// Every file that a bundle is gathered from.
+pub const BUNDLED_FILES: [&str; 7] = [
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.json",
+    "config.json",
+    "chat_template.jinja",
+    "additional_chat_templates/tool_use.jinja",
+];
 /// The kinds of model for which `transformers` 5 honours a declared `GPT2Tokenizer`.
 const GPT2_CLASS_MODELS: [&str; 9] =
     ["codegen", "dbrx", "gpt2", "gpt_neo", "gptj", "llama", "opt", "phi", "starcoder2"];

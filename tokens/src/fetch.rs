@@ -1,5 +1,6 @@
 //! Reads a model's files from a folder or a Hugging Face hub.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::PathBuf;
@@ -54,11 +55,26 @@ pub fn fetch(source: &str) -> Result<String, FetchError> {
             SIMULATED => Bundle::simulated(),
             _ => ModelFiles::at(source).and_then(|files| Bundle::gather(|file| files.read(file)))?,
         };
-        let json = bundle.to_json();
-        Tokenizer::load(bundle)?;
-        Ok(json)
+        Ok(proven(bundle)?)
     };
     gather().map_err(|cause| FetchError { name: source.to_owned(), cause })
+}
+
+/// The same for those of [`BUNDLED_FILES`](crate::BUNDLED_FILES) that a model has, by name.
+pub fn bundle_of(texts: &BTreeMap<String, String>) -> Result<String, LoadError> {
+    Bundle::gather(|file| Ok(texts.get(file).cloned())).and_then(proven)
+}
+
+fn proven(bundle: Bundle) -> Result<String, LoadError> {
+    let json = bundle.to_json();
+    Tokenizer::load(bundle).map(|_| json)
+}
+
+/// The hub's address, and the token for it.
+pub fn hub() -> (String, Option<String>) {
+    let setting = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+    let address = setting("HF_ENDPOINT").unwrap_or_else(|| DEFAULT_HUB.to_owned());
+    (address.trim_end_matches('/').to_owned(), setting("HF_TOKEN"))
 }
 
 /// Where one model's files are. Every call blocks.
@@ -80,8 +96,7 @@ impl ModelFiles {
         if !name.splitn(2, '/').chain([revision]).all(is_name_segment) {
             return Err(FileError::UnknownSource);
         }
-        let setting = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-        let hub = setting("HF_ENDPOINT").unwrap_or_else(|| DEFAULT_HUB.to_owned());
+        let (hub, token) = hub();
         // An error here only says that the process has already chosen its provider.
         #[expect(deprecated, reason = "the binary uses ring, and a process has one provider")]
         let _ = rustls::crypto::ring::default_provider().install_default();
@@ -90,8 +105,8 @@ impl ModelFiles {
             .timeout(READ_TIMEOUT)
             .build()
             .map_err(no_answer)?;
-        let base = format!("{}/{name}/resolve/{revision}", hub.trim_end_matches('/'));
-        Ok(Self(Place::Hub { client, base, token: setting("HF_TOKEN") }))
+        let base = format!("{hub}/{name}/resolve/{revision}");
+        Ok(Self(Place::Hub { client, base, token }))
     }
 
     /// None if the model has no such file.
@@ -140,7 +155,8 @@ fn if_found<T>(file: &'static str, result: io::Result<T>) -> Result<Option<T>, F
     }
 }
 
-fn is_name_segment(segment: &str) -> bool {
+/// Whether it can be an owner, a model or a revision on the hub.
+pub fn is_name_segment(segment: &str) -> bool {
     segment.starts_with(|first: char| first.is_ascii_alphanumeric())
         && segment.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
 }

@@ -13,8 +13,8 @@ mod template;
 mod tokenizer;
 
 pub use bound::Outline;
-pub use bundle::LoadError;
+pub use bundle::{BUNDLED_FILES, LoadError};
 pub use chat::Chat;
-pub use fetch::{FetchError, FileError, ModelFiles, fetch};
+pub use fetch::{FetchError, FileError, ModelFiles, bundle_of, fetch, hub, is_name_segment};
 pub use simulated::{SIMULATED, simulated_pieces};
 pub use tokenizer::{EncodeError, Tokenizer};

@@ -87,10 +87,13 @@ impl TargetArgs {
             ..server
         };
         let origin = if simulation.is_none() { server.discover(self.tokenizer.as_deref())? } else { None };
-        let cores = std::thread::available_parallelism()?.get();
-        let threads = self.threads.unwrap_or(cores.min(USUAL_MOST_THREADS));
+        let threads = self.threads.unwrap_or(usual_threads()?);
         // Small enough for any reader of JSON to keep exactly.
         let seed = self.seed.unwrap_or_else(|| rand::random::<u32>().into());
         Ok(Target { plan: Plan { workload, threads, seed, ..Plan::new(server) }, simulation, origin })
     }
+}
+
+pub fn usual_threads() -> std::io::Result<usize> {
+    Ok(std::thread::available_parallelism()?.get().min(USUAL_MOST_THREADS))
 }

@@ -4,14 +4,14 @@ use std::path::PathBuf;
 
 use saltgate_loadgen::{Lengths, Trace, Workload};
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Workload")]
 pub struct WorkloadArgs {
     /// Each prompt's length, its template included: N, MIN..MAX, normal:MEAN,SD or lognormal:MEAN,SD
-    /// [default: 128 for loadgen, 1024 for bench]
+    /// [default: 128 for loadgen, 1024 for a sweep]
     #[arg(long, value_name = "LENGTHS")]
     prompt_tokens: Option<Lengths>,
-    /// Each reply's length, written likewise [default: 32 for loadgen, 256 for bench]
+    /// Each reply's length, written likewise [default: 32 for loadgen, 256 for a sweep]
     #[arg(long, value_name = "LENGTHS")]
     output_tokens: Option<Lengths>,
     /// Take requests from an Azure or BurstGPT CSV, or from Mooncake's JSON lines

@@ -25,7 +25,7 @@ pub struct Access {
     /// Control's admin address; with standbys, all of them, with commas between [env: SALTGATE_ADMIN_URL]
     #[arg(long, global = true, value_name = "URL")]
     url: Option<String>,
-    /// The file that holds the admin token [env: SALTGATE_ADMIN_TOKEN_FILE]
+    /// The file that holds your token, or the admin token [env: SALTGATE_ADMIN_TOKEN_FILE]
     #[arg(long, global = true, value_name = "FILE")]
     token_file: Option<PathBuf>,
     /// PEM certificates to trust for an https:// URL, in place of the system's [env: SALTGATE_ADMIN_CA_FILE]
@@ -67,7 +67,7 @@ fn local(dir: &Path) -> anyhow::Result<Client> {
     Ok(Client::new(&control.url, control.token)?)
 }
 
-fn leader(urls: &str, token: &SecretString, ca_file: Option<&Path>) -> anyhow::Result<Client> {
+pub fn leader(urls: &str, token: &SecretString, ca_file: Option<&Path>) -> anyhow::Result<Client> {
     if !urls.contains(',') {
         return Ok(Client::trusting(urls, token.clone(), ca_file)?);
     }

@@ -7,12 +7,14 @@ use saltgate_admin::{Changed, Client, Model, ModelChange, NewModel, NewPrices};
 use serde_json::{Value, json};
 
 use super::{
+    lifecycle,
     output::{Column, Output, fields, number, table, text, warn_unconfirmed},
     values::{Setting, change, instant, or_none, prices},
 };
 
 const COLUMNS: &[Column] = &[
     text("name"),
+    text("state"),
     text("aliases"),
     text("pool"),
     text("owner"),
@@ -38,6 +40,8 @@ pub enum Action {
         /// The engines' max_model_len
         #[arg(long, value_name = "N")]
         context_tokens: u32,
+        #[command(flatten)]
+        bounds: Bounds,
         #[command(flatten)]
         settings: Settings,
     },
@@ -67,10 +71,21 @@ pub enum Action {
         /// A later date in UTC, or a time with its offset [default: now]
         #[arg(long, value_name = "TIME", value_parser = instant)]
         effective_at: Option<Timestamp>,
+        #[command(flatten)]
+        bounds: Bounds,
     },
+    #[command(flatten)]
+    Lifecycle(lifecycle::Action),
     /// Stop offering a model
     #[command(alias = "remove")]
     Delete { name: String },
+}
+
+#[derive(clap::Args)]
+pub struct Bounds {
+    /// Allow a price of zero, or one far from the last
+    #[arg(long)]
+    pub override_bounds: bool,
 }
 
 #[derive(clap::Args)]
@@ -129,14 +144,14 @@ pub fn run(action: Action, client: &Client, output: Output) -> anyhow::Result<()
         output.either(&model, || describe(&model))
     };
     match action {
-        Action::Create { name, pool, price, context_tokens, settings } => {
+        Action::Create { name, pool, price, context_tokens, bounds, settings } => {
             let settings = settings.into_change();
             changed(client.create_model(&NewModel {
                 tokenizer: settings.tokenizer.unwrap_or_else(|| anchored(name.clone())),
                 name,
                 pool,
                 context_tokens,
-                prices: price,
+                prices: NewPrices { override_bounds: bounds.override_bounds, ..price },
                 aliases: settings.aliases.unwrap_or_default(),
                 owner: settings.owner.flatten(),
                 max_output_tokens: settings.max_output_tokens,
@@ -158,9 +173,10 @@ pub fn run(action: Action, client: &Client, output: Output) -> anyhow::Result<()
         Action::Set { name, pool, context_tokens, settings } => changed(
             client.change_model(&name, &ModelChange { pool, context_tokens, ..settings.into_change() })?,
         ),
-        Action::Price { name, price, effective_at } => {
-            changed(client.set_prices(&name, &NewPrices { effective_at, ..price })?)
+        Action::Price { name, price, effective_at, bounds: Bounds { override_bounds } } => {
+            changed(client.set_prices(&name, &NewPrices { effective_at, override_bounds, ..price })?)
         }
+        Action::Lifecycle(action) => lifecycle::run(action, client, output),
         Action::Delete { name } => changed(client.delete_model(&name)?),
     }
 }
@@ -173,7 +189,10 @@ fn anchored(source: String) -> String {
 
 fn priced_now(model: &Model) -> Value {
     let mut row = json!(model);
-    row["prices"] = json!(model.prices.iter().rfind(|dated| dated.effective_at <= Timestamp::now()));
+    row["prices"] = json!(model.prices_at(Timestamp::now()));
+    if model.killed {
+        row["state"] = "killed".into();
+    }
     row
 }
 

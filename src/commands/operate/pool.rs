@@ -12,6 +12,7 @@ use super::{
 
 const POOLS: &[Column] = &[
     text("id"),
+    text("hardware"),
     text("condition"),
     number("queued"),
     number("cut_priority"),
@@ -24,6 +25,9 @@ const POOLS: &[Column] = &[
 
 const RESERVATIONS: &[Column] =
     &[text("pool"), text("tenant"), number("percent"), number("cache_tokens"), number("sold_percent")];
+
+const REPLICAS: &[Column] =
+    &[text("pool"), text("url"), text("phase"), text("gpus"), number("failures"), text("problem")];
 
 const ENGINES: &[Column] = &[
     text("pool"),
@@ -76,6 +80,8 @@ pub enum Action {
     AddEngine(Member),
     /// Send an engine no new request, and let it finish those it has
     Drain(Member),
+    /// Let back an engine that the canary took out, once it is mended
+    Readmit(Member),
     /// Take an engine out of its pool
     RemoveEngine(Member),
     /// Delete a pool that no model runs in
@@ -154,6 +160,7 @@ pub fn run(action: Action, client: &Client, output: Output) -> anyhow::Result<()
         }
         Action::AddEngine(Member { pool, engine }) => changed(client.add_engine(&pool, &engine)?),
         Action::Drain(Member { pool, engine }) => changed(client.set_draining(&pool, &engine, true)?),
+        Action::Readmit(Member { pool, engine }) => changed(client.readmit_engine(&pool, &engine)?),
         Action::RemoveEngine(Member { pool, engine }) => changed(client.remove_engine(&pool, &engine)?),
         Action::Delete { pool } => {
             let deleted = client.delete_pool(&pool)?;
@@ -180,13 +187,29 @@ fn describe(pools: &[Pool]) -> anyhow::Result<String> {
     if !reservations.is_empty() {
         tables.push(table(RESERVATIONS, &reservations)?);
     }
+    let replicas = Vec::from_iter(pools.iter().filter(|pool| pool.local.is_some()).flat_map(replica_rows));
+    if !replicas.is_empty() {
+        tables.push(table(REPLICAS, &replicas)?);
+    }
     Ok(tables.join("\n"))
+}
+
+fn replica_rows(pool: &Pool) -> Vec<Value> {
+    let problem = pool
+        .fleet
+        .as_ref()
+        .map_or(Some("no `saltgate fleet` reports on it"), |fleet| fleet.problem.as_deref());
+    let replicas = pool.fleet.iter().flat_map(|fleet| &fleet.replicas).map(|replica| json!(replica));
+    let mut rows = Vec::from_iter(replicas.chain(problem.map(|problem| json!({"problem": problem}))));
+    rows.iter_mut().for_each(|row| row["pool"] = pool.id.as_str().into());
+    rows
 }
 
 fn row(pool: &Pool, engine: &Engine) -> Value {
     let ready = engine.proxies.iter().filter(|view| view.ready).count();
     let problems: BTreeSet<_> = engine.proxies.iter().filter_map(|view| view.problem.as_ref()).collect();
     let state = match ready {
+        _ if engine.leaked_at.is_some() => "leaked",
         _ if engine.draining => "draining",
         0 if problems.is_empty() => "unproven",
         0 => "kept out",

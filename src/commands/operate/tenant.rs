@@ -48,6 +48,9 @@ pub enum Action {
         /// Pad every reply against traffic analysis
         #[arg(long)]
         padding: bool,
+        /// Let it use models that are in staging
+        #[arg(long)]
+        tester: bool,
         #[command(flatten)]
         limits: Limits,
     },
@@ -65,6 +68,9 @@ pub enum Action {
         /// Pad every reply against traffic analysis
         #[arg(long, value_name = "true|false", num_args = 0..=1, default_missing_value = "true")]
         padding: Option<bool>,
+        /// Let it use models that are in staging
+        #[arg(long, value_name = "true|false", num_args = 0..=1, default_missing_value = "true")]
+        tester: Option<bool>,
         #[command(flatten)]
         limits: Limits,
     },
@@ -135,13 +141,19 @@ pub fn run(action: Action, client: &Client, output: Output) -> anyhow::Result<()
     let set = |id: &str, change| output.changed(&client.change_tenant(id, &change)?);
     let status = |status| TenantChange { status: Some(status), ..TenantChange::default() };
     match action {
-        Action::Create { id, tier, padding, limits } => {
-            output.changed(&client.create_tenant(&NewTenant { id, tier, padding, limits: limits.into() })?)
+        Action::Create { id, tier, padding, tester, limits } => {
+            output.changed(&client.create_tenant(&NewTenant {
+                id,
+                tier,
+                padding,
+                tester,
+                limits: limits.into(),
+            })?)
         }
         Action::List(csv) => output.or_csv(&csv)?.list(COLUMNS, client.tenants()?),
         Action::Show { id } => output.one(&client.tenant(&id)?),
-        Action::Set { id, tier, padding, limits } => {
-            set(&id, TenantChange { tier, padding, limits: limits.into(), ..TenantChange::default() })
+        Action::Set { id, tier, padding, tester, limits } => {
+            set(&id, TenantChange { tier, padding, tester, limits: limits.into(), ..TenantChange::default() })
         }
         Action::Pressure { id, from, to, csv } => {
             let query = PressureQuery { tenant: id, from, to, limit: Some(MAX_PAGE_ROWS), after: None };

@@ -4,6 +4,7 @@ use std::{fmt::Display, str::FromStr};
 
 use jiff::{Timestamp, civil::Date, tz::TimeZone};
 use saltgate_admin::NewPrices;
+pub use saltgate_admin::file::instant;
 use saltgate_core::catalog::Endpoint;
 
 /// A value, or the word that clears it. Clap gives `Option<Option<T>>` a meaning of its own.
@@ -35,13 +36,6 @@ pub fn instant_or_none(text: &str) -> Result<Setting<Timestamp>, String> {
     or_word("none", text, instant)
 }
 
-/// A bare date is its midnight in UTC. A time needs its offset, since a guess would move an invoice.
-pub fn instant(text: &str) -> Result<Timestamp, String> {
-    let date = || Date::strptime("%Y-%m-%d", text).and_then(midnight);
-    let parsed = text.parse().or_else(|_| date());
-    parsed.map_err(|_| "expected a date such as 2030-01-31, or a time such as 2030-01-31T12:00:00Z".into())
-}
-
 /// Its first instant, and that of the next.
 pub fn month(text: &str) -> Result<(Timestamp, Timestamp), String> {
     let bounds = |first: Date| Ok((midnight(first)?, midnight(first.last_of_month().tomorrow()?)?));
@@ -58,11 +52,18 @@ pub fn scope(text: &str) -> Result<Endpoint, String> {
     scope.ok_or_else(|| "expected `chat` or `completions`".into())
 }
 
+/// One of the words that the admin API has for a value.
+pub fn word<T: serde::de::DeserializeOwned>(text: &str) -> serde_json::Result<T> {
+    saltgate_admin::from_word(text)
+}
+
 pub fn prices(text: &str) -> Result<NewPrices, String> {
     let prices = text.split(',').map(|price| price.trim().parse()).collect::<Result<Vec<_>, _>>();
     match *prices.map_err(|error| format!("{error}"))? {
         [input, output] => Ok(NewPrices { input, output, ..NewPrices::default() }),
-        [input, output, cached] => Ok(NewPrices { input, output, cached: Some(cached), effective_at: None }),
+        [input, output, cached] => {
+            Ok(NewPrices { input, output, cached: Some(cached), ..NewPrices::default() })
+        }
         _ => Err("expected INPUT,OUTPUT or INPUT,OUTPUT,CACHED, each per million tokens".into()),
     }
 }

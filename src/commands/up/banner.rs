@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::Path;
 
 use saltgate_admin::TenantStatus;
-use saltgate_core::catalog::Endpoint;
+use saltgate_core::catalog::{Endpoint, State};
 use serde_json::json;
 
 use super::layout::Layout;
@@ -16,7 +16,10 @@ pub fn print(dir: &Path, layout: &Layout, provided: &Provided, served: usize) {
     let Provided { models, tenant, key } = provided;
     let mut rows: Vec<_> =
         (0..layout.proxies.len()).map(|index| ("API", layout.proxy_url(index) + "/v1")).collect();
-    rows.push(("Admin", format!("{}/admin/v1", layout.admin_url())));
+    rows.push((
+        "Admin",
+        format!("{}/admin/v1, single-operator: no change waits for approval", layout.admin_url()),
+    ));
     for model in models {
         let prices = model.prices.map_or(String::new(), |prices| {
             format!(
@@ -25,8 +28,19 @@ pub fn print(dir: &Path, layout: &Layout, provided: &Provided, served: usize) {
             )
         });
         rows.push(("Model", format!("{}{prices}", model.offer.name)));
+        if model.state == State::Staging {
+            rows.push((
+                "State",
+                "staging, for test tenants only until it passes `saltgate onboard`".to_owned(),
+            ));
+        }
         if model.offer.source == saltgate_tokens::SIMULATED {
-            rows.push(("Engine", "a SIMULATOR: it runs no model. For vLLM, pass --engine URL".to_owned()));
+            rows.push((
+                "Engine",
+                "a SIMULATOR: it runs no model. For vLLM, pass --engine URL or --model NAME".to_owned(),
+            ));
+        } else if model.offer.engines.is_empty() {
+            rows.push(("Engine", format!("vLLM in the local pool {}", model.pool)));
         } else {
             rows.push(("Engine", model.offer.engines.join(", ")));
         }

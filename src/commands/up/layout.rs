@@ -36,6 +36,7 @@ pub struct Layout {
     simulator: Option<Port>,
     tls: bool,
     program: PathBuf,
+    admin_token_file: PathBuf,
     settings: Vec<Setting>,
     workers: usize,
     output: File,
@@ -45,8 +46,9 @@ impl Layout {
     pub fn new(args: &Args) -> anyhow::Result<Self> {
         let dir = fs::canonicalize(&args.dir)?;
         ensure!(dir.to_str().is_some(), "the path {} is not UTF-8", dir.display());
-        let Config { proxy, control } = load(args, &dir)?;
+        let Config { proxy, control, fleet } = load(args, &dir)?;
         proxy.check()?;
+        fleet.check()?;
         ensure!(
             control.tls_cert_file.is_none(),
             "`up` reaches control over loopback without TLS; unset control.tls_cert_file, or deploy as in \
@@ -65,7 +67,11 @@ impl Layout {
         let admin = ports.reserve(control.admin_listen, 0, "--admin-listen")?;
         let sync = ports.reserve(control.sync_listen, 0, "control.sync_listen")?;
         let control_metrics = ports.reserve(control.metrics_listen, 0, "control.metrics_listen")?;
-        let simulator = if args.engines.is_empty() { Some(Port::reserve(ANY_PORT.parse()?)?) } else { None };
+        let simulator = if args.engines.is_empty() && args.launch.model.is_none() {
+            Some(Port::reserve(ANY_PORT.parse()?)?)
+        } else {
+            None
+        };
 
         let tokens = local::read_secrets(&control.admin_token_file)?;
         let (cluster, database_url) =
@@ -83,6 +89,7 @@ impl Layout {
             simulator,
             tls: proxy.tls_cert_file.is_some(),
             program: std::env::current_exe().context("cannot find the saltgate binary")?,
+            admin_token_file: control.admin_token_file,
             settings: args.settings.clone(),
             workers: proxy.workers,
             output,
@@ -105,11 +112,13 @@ impl Layout {
         self.simulator.as_ref().map(|port| format!("http://{}", port.address()))
     }
 
-    /// Where a part other than Postgres serves `/health` and `/metrics`.
+    /// Where a proxy, control or the simulator serves `/health` and `/metrics`.
     pub fn status_url(&self, part: Part) -> String {
         match part {
             Part::Proxy(index) => format!("http://{}", reachable(&self.proxies[index][1])),
-            Part::Control | Part::Postgres => format!("http://{}", reachable(&self.control_metrics)),
+            Part::Control | Part::Postgres | Part::Fleet => {
+                format!("http://{}", reachable(&self.control_metrics))
+            }
             Part::Simulator => self.simulator_url().unwrap_or_default(),
         }
     }
@@ -134,12 +143,20 @@ impl Layout {
                 ("proxy.state_dir", self.dir.join(format!("proxy-{index}")).display().to_string()),
             ];
             ("proxy", own)
+        } else if part == Part::Fleet {
+            let own = vec![
+                ("fleet.admin_urls", self.admin_url()),
+                ("fleet.token_file", self.admin_token_file.display().to_string()),
+                ("fleet.state_dir", self.dir.join("fleet").display().to_string()),
+            ];
+            ("fleet", own)
         } else {
             let own = vec![
                 ("control.admin_listen", self.admin.address().to_string()),
                 ("control.sync_listen", self.sync.address().to_string()),
                 ("control.metrics_listen", self.control_metrics.address().to_string()),
                 ("control.database_url", self.database_url.clone()),
+                ("control.single_operator", true.to_string()),
             ];
             ("control", own)
         };

@@ -6,13 +6,16 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
 use saltgate_admin::{
-    Client, Error, Model, ModelChange, NewCredit, NewKey, NewModel, NewPool, NewPrices, NewTenant, Prices,
-    TenantStatus,
+    Client, Model, ModelChange, NewCredit, NewKey, NewModel, NewPool, NewPrices, NewTenant, Prices,
+    TenantChange, TenantStatus, found,
 };
-use saltgate_core::money::{self, Money};
+use saltgate_core::{
+    catalog::State,
+    money::{self, Money},
+};
 use serde::{Deserialize, Serialize};
 
-use super::discovery::Offer;
+use super::{discovery::Offer, launch::LaunchArgs};
 use crate::local;
 
 const DEFAULT_PRICES: &str = "0.2,0.6,0.02";
@@ -32,6 +35,7 @@ pub struct Order {
     pub simulated: bool,
     pub tokenizer: Option<String>,
     pub prices: Option<Prices>,
+    pub launch: LaunchArgs,
 }
 
 pub struct Provided {
@@ -43,6 +47,7 @@ pub struct Provided {
 pub struct Registered {
     pub offer: Offer,
     pub pool: String,
+    pub state: State,
     pub prices: Option<Prices>,
 }
 
@@ -72,14 +77,33 @@ impl Order {
     pub fn fill(mut self) -> anyhow::Result<Provided> {
         let mut memory = Memory::read(&self.dir)?;
         let mut models = Vec::new();
+        if let Some(source) = &self.launch.model {
+            let offer = self.launch.register(
+                source,
+                &self.admin,
+                &self.dir,
+                self.free_pool(source)?,
+                self.prices_or_usual()?,
+            );
+            self.offers.push(offer.with_context(|| format!("cannot add the model {source}"))?);
+        }
         for offer in std::mem::take(&mut self.offers) {
             let model = self
                 .register(&offer, &mut memory)
                 .with_context(|| format!("cannot add the model {}", offer.name))?;
-            models.push(Registered { offer, prices: current_prices(&model), pool: model.pool });
+            models.push(Registered {
+                offer,
+                prices: current_prices(&model),
+                pool: model.pool,
+                state: model.state,
+            });
         }
         self.retire(&models, &mut memory)?;
         let (tenant, key) = self.tenant_and_key(&mut memory).context("cannot make the first tenant")?;
+        if self.launch.model.is_some() && !tenant.tester {
+            self.admin
+                .change_tenant(&tenant.id, &TenantChange { tester: Some(true), ..TenantChange::default() })?;
+        }
         memory.write(&self.dir)?;
         Ok(Provided { models, tenant, key })
     }
@@ -104,9 +128,17 @@ impl Order {
         Ok(model)
     }
 
-    fn create(&self, offer: &Offer) -> anyhow::Result<Model> {
+    fn free_pool(&self, model: &str) -> anyhow::Result<String> {
         let taken: Vec<_> = self.admin.models()?.into_iter().map(|model| model.pool).collect();
-        let pool = pool_name(&offer.name, &taken);
+        Ok(pool_name(model, &taken))
+    }
+
+    fn prices_or_usual(&self) -> anyhow::Result<Prices> {
+        self.prices.map_or_else(|| parse_prices(DEFAULT_PRICES), Ok)
+    }
+
+    fn create(&self, offer: &Offer) -> anyhow::Result<Model> {
+        let pool = self.free_pool(&offer.name)?;
         if found(self.admin.pool(&pool))?.is_none() {
             self.admin.create_pool(&NewPool { id: pool.clone(), ..NewPool::default() })?;
         }
@@ -115,7 +147,7 @@ impl Order {
             pool,
             tokenizer: absolute_if_folder(self.tokenizer.as_ref().unwrap_or(&offer.source)),
             context_tokens: offer.context_tokens,
-            prices: starting_now(self.prices.map_or_else(|| parse_prices(DEFAULT_PRICES), Ok)?),
+            prices: starting_now(self.prices_or_usual()?),
             ..NewModel::default()
         };
         match self.admin.create_model(&new) {
@@ -191,7 +223,8 @@ impl Order {
                 Some(TenantStatus::Closing | TenantStatus::Closed) => number += 1,
                 Some(_) => return Ok(id),
                 None => {
-                    let new = NewTenant { id, tier: Some(TIER.to_owned()), ..NewTenant::default() };
+                    let new =
+                        NewTenant { id, tier: Some(TIER.to_owned()), tester: true, ..NewTenant::default() };
                     return Ok(self.admin.create_tenant(&new)?.value.id);
                 }
             }
@@ -216,21 +249,15 @@ impl Memory {
     }
 }
 
-fn found<T>(reply: Result<T, Error>) -> Result<Option<T>, Error> {
-    match reply {
-        Err(error) if error.status() == Some(404) => Ok(None),
-        other => other.map(Some),
-    }
-}
-
 /// The first price is dated by the database's clock, which may be a little ahead of this one.
 fn current_prices(model: &Model) -> Option<Prices> {
     let now = jiff::Timestamp::now() + jiff::SignedDuration::from_secs(1);
     model.prices.iter().rfind(|dated| dated.effective_at <= now).map(|dated| dated.prices)
 }
 
+/// A price on the command line is as explicit as an override.
 fn starting_now(Prices { input, output, cached }: Prices) -> NewPrices {
-    NewPrices { input, output, cached: Some(cached), effective_at: None }
+    NewPrices { input, output, cached: Some(cached), effective_at: None, override_bounds: true }
 }
 
 /// The source is stored, and must mean the same from any working directory.

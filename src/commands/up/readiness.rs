@@ -23,6 +23,7 @@ pub fn is_ready(http: &Client, layout: &Layout, part: Part, pid: Option<u32>) ->
         Part::Postgres => {
             return layout.cluster.as_ref().zip(pid).is_some_and(|(cluster, pid)| cluster.is_ready(pid));
         }
+        Part::Fleet => return true,
         Part::Simulator => "/health",
         Part::Control | Part::Proxy(_) => "/ready",
     };
@@ -30,7 +31,11 @@ pub fn is_ready(http: &Client, layout: &Layout, part: Part, pid: Option<u32>) ->
 }
 
 /// Waits until every proxy has judged every engine, and all of them serve one model. Returns its index.
-pub fn wait_until_serving(layout: &Layout, admin: &saltgate_admin::Client, provided: &Provided) -> usize {
+pub fn wait_until_serving(
+    layout: &Layout,
+    admin: &saltgate_admin::Client,
+    provided: &Provided,
+) -> anyhow::Result<usize> {
     let names: Vec<_> = layout.proxies.iter().map(|[listen, _]| listen.address().to_string()).collect();
     let mut said = false;
     loop {
@@ -38,6 +43,18 @@ pub fn wait_until_serving(layout: &Layout, admin: &saltgate_admin::Client, provi
         let Ok((proxies, pools)) = admin.proxies().and_then(|proxies| Ok((proxies, admin.pools()?))) else {
             continue;
         };
+        let own = Vec::from_iter(
+            pools.iter().filter(|pool| provided.models.iter().any(|model| model.pool == pool.id)),
+        );
+        for fleet in own.iter().filter_map(|pool| pool.fleet.as_ref()) {
+            if let Some(problem) =
+                fleet.replicas.iter().find_map(|replica| replica.problem.as_ref()).or(fleet.problem.as_ref())
+            {
+                anyhow::bail!("the model does not launch: {problem}");
+            }
+        }
+        let is_launching =
+            own.iter().any(|pool| pool.local.is_some() && !pool.engines.iter().any(Engine::is_ready));
         let engines_of =
             |pool: &str| pools.iter().find(|other| other.id == pool).map_or(&[][..], |pool| &pool.engines);
         let connected = |name: &String| {
@@ -53,8 +70,8 @@ pub fn wait_until_serving(layout: &Layout, admin: &saltgate_admin::Client, provi
             engines_of(pool).iter().any(|engine| !engine.draining && verdict(engine, name) == Some(true))
         };
         match provided.models.iter().position(|model| names.iter().all(|name| serves(name, &model.pool))) {
-            Some(index) => return index,
-            None if !std::mem::replace(&mut said, true) => {
+            Some(index) => return Ok(index),
+            None if !is_launching && !std::mem::replace(&mut said, true) => {
                 tracing::error!("no engine is fit to serve, for the reasons above; waiting until one is");
             }
             None => std::thread::sleep(POLL * 10),

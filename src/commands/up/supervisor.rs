@@ -31,6 +31,7 @@ const STOP_LIMIT: Duration = Duration::from_secs(30);
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Part {
     Proxy(usize),
+    Fleet,
     Simulator,
     Control,
     Postgres,
@@ -40,6 +41,7 @@ impl fmt::Display for Part {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Proxy(index) => write!(f, "proxy {index}"),
+            Self::Fleet => f.write_str("the controller of local pools"),
             Self::Simulator => f.write_str("the simulator"),
             Self::Control => f.write_str("control"),
             Self::Postgres => f.write_str("Postgres"),

@@ -55,8 +55,8 @@ fn a_request_keeps_the_price_of_its_admission_and_a_dated_price_waits_for_its_da
     let mut open = stack.client().open(CHAT, &stack.chat(json!({"stream": true})));
     stack.sim().wait_held(1);
 
-    cli(&stack, &format!("model price {} 3,4", stack.model)).ok();
-    cli(&stack, &format!("model price {} 7,8 --effective-at 2999-01-01", stack.model)).ok();
+    cli(&stack, &format!("model price {} 3,4 --override-bounds", stack.model)).ok();
+    cli(&stack, &format!("model price {} 7,8 --effective-at 2999-01-01 --override-bounds", stack.model)).ok();
     stack.sim().release();
     assert_eq!(price(&open.reply()), "20000");
     assert_eq!(price(&chat(&stack, &stack.first.key, json!({}))), "4");

@@ -67,8 +67,3 @@ fn upstream(stack: &Stack, key: &str) -> (String, i64) {
     let body: Value = serde_json::from_str(sent["body"].as_str().unwrap()).unwrap();
     (body["cache_salt"].as_str().unwrap().to_owned(), body["priority"].as_i64().unwrap())
 }
-
-#[track_caller]
-fn assert_has(text: &str, part: &str) {
-    assert!(text.contains(part), "no {part:?} in:\n{text}");
-}

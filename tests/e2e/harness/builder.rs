@@ -1,6 +1,7 @@
 //! What a stack is made of, and the order in which it starts.
 
 use std::fmt::Display;
+use std::fs;
 use std::path::PathBuf;
 
 use saltgate_admin::{NewModel, NewPool, NewPrices, PoolChange};
@@ -25,6 +26,7 @@ pub struct Builder {
     engines: Vec<String>,
     tokenizer: Option<String>,
     proven: bool,
+    two_person: bool,
     max_waiting: Option<u32>,
 }
 
@@ -43,6 +45,7 @@ impl Builder {
             engines: Vec::new(),
             tokenizer: None,
             proven: true,
+            two_person: false,
             max_waiting: Some(1_000_000),
         };
         builder.workers(1).price("1,2,0.5")
@@ -99,8 +102,13 @@ impl Builder {
     /// `INPUT,OUTPUT,CACHED`, per million tokens. The default is `1,2,0.5`.
     pub fn price(self, prices: &str) -> Self {
         let prices: Vec<_> = prices.split(',').map(|price| price.parse().unwrap()).collect();
-        let prices =
-            NewPrices { input: prices[0], output: prices[1], cached: Some(prices[2]), effective_at: None };
+        let prices = NewPrices {
+            input: prices[0],
+            output: prices[1],
+            cached: Some(prices[2]),
+            effective_at: None,
+            override_bounds: true,
+        };
         Self { prices, ..self }
     }
 
@@ -131,6 +139,11 @@ impl Builder {
         Self { proven: false, ..self }
     }
 
+    /// Once the stack has its model, changes need approval. Otherwise it is single-operator.
+    pub fn two_person(self) -> Self {
+        Self { two_person: true, ..self }
+    }
+
     /// Leaves the pool its default watermarks. Otherwise the requests that a test holds do not saturate it.
     pub fn watched(self) -> Self {
         Self { max_waiting: None, ..self }
@@ -159,6 +172,9 @@ impl Builder {
         stack.sql(&format!(
             "CREATE ROLE {ROLE} LOGIN PASSWORD '{ROLE}'; ALTER DATABASE postgres OWNER TO {ROLE}"
         ));
+        let config = stack.dir().join("saltgate.toml");
+        let usual = fs::read_to_string(&config).unwrap();
+        fs::write(&config, usual.replace("# single_operator = false", "single_operator = true")).unwrap();
         stack.restart(Part::Control(0));
         stack.leader();
         stack
@@ -177,6 +193,11 @@ impl Builder {
         };
         stack.admin().create_model(&model).unwrap();
         stack.first = stack.tenant(json!({}), "1000");
+        if self.two_person {
+            fs::write(&config, usual).unwrap();
+            stack.stop(Part::Control(0));
+            stack.restart(Part::Control(0));
+        }
         (1..self.controls).map(Part::Control).for_each(|part| stack.restart(part));
         (0..self.proxies).map(Part::Proxy).for_each(|part| stack.restart(part));
         if self.proven {

@@ -49,6 +49,11 @@ impl Output {
     }
 }
 
+#[track_caller]
+pub fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "no {part:?} in:\n{text}");
+}
+
 /// Runs any command to its end.
 #[track_caller]
 pub fn run(mut command: Command) -> Output {

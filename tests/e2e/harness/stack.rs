@@ -244,11 +244,16 @@ impl Stack {
 
     /// Runs a CLI command against the leader.
     pub fn cli(&self, args: &[&str]) -> Output {
+        run(self.cli_command("admin-token", args))
+    }
+
+    /// With the token in this file of the stack's directory.
+    pub fn cli_command(&self, token_file: &str, args: &[&str]) -> Command {
         let mut command = saltgate(args);
         command.args(["--url", &self.url(Part::Control(self.leader())), "--token-file"]);
-        command.arg(self.dir().join("admin-token"));
+        command.arg(self.dir().join(token_file));
         command.args(self.ca_file.iter().map(|file| format!("--ca-file={}", file.display())));
-        run(command)
+        command
     }
 
     fn running_proxies(&self) -> Vec<String> {

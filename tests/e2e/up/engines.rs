@@ -56,3 +56,26 @@ fn an_engine_that_fails_its_proof_is_named_and_waited_for() {
     sim.restart();
     assert_eq!(up.paste()["model"], MODEL);
 }
+
+#[test]
+fn a_model_is_mirrored_and_launched_for_the_first_tenant_and_starts_again_without_its_source() {
+    let (dir, shelf) = (prepared_dir(), Shelf::new());
+    shelf.write("tiny/config.json", r#"{"max_position_embeddings": 2048}"#);
+    let source = shelf.text("tiny");
+    let args = ["--model", &source, "--hardware", "simulator"];
+    assert_has(&run(up_command(dir.path(), &args)).error(), "is \"unknown\"");
+
+    let mut up = Up::start(dir.path(), &[&args[..], &["--accept-licence", "mit"]].concat());
+    assert_eq!(up.paste()["model"], "tiny");
+    assert_eq!(up.admin().model("tiny").unwrap().context_tokens, 2048);
+    ["single-operator", "staging, for test tenants"]
+        .iter()
+        .for_each(|words| assert_has(&up.process.log(), words));
+    let engine = up.admin().pool("tiny").unwrap().fleet.unwrap().replicas[0].pid.unwrap();
+    up.stop(Signal::SIGTERM);
+    assert!(!is_alive(engine));
+
+    fs::remove_file(shelf.path("tiny/config.json")).unwrap();
+    fs::remove_dir_all(dir.path().join("mirror")).unwrap();
+    Up::start(dir.path(), &args).chat(0, "tiny");
+}

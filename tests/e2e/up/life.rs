@@ -87,7 +87,7 @@ fn a_killed_up_leaves_nothing_running_and_the_next_one_takes_its_place() {
     let mut killed = Up::start(dir.path(), &[]);
     let (children, key) = (children_of(killed.process.pid()), killed.text("/api_key"));
     let address = killed.client(0).address.to_string();
-    assert_eq!(children.len(), 4);
+    assert_eq!(children.len(), 5);
     killed.process.signal(Signal::SIGKILL);
     killed.process.wait();
 

@@ -1,6 +1,6 @@
-use std::fs;
+use std::{fs, time::Instant};
 
-use saltgate_core::salt::MasterSecret;
+use saltgate_core::{isolation::chance_of, salt::MasterSecret};
 use serde_json::json;
 
 use super::{builder, engine, setting, wait_engine_idle};
@@ -31,6 +31,39 @@ fn a_keys_repeat_hits_the_cache_and_no_other_keys_does() {
         stack.admin().rotate_trust_group(&owner.trust_group).unwrap();
         assert_eq!(cached(&owner), 0, "after a rotation");
     }
+}
+
+/// The attacker times the victim's prompt against one that nobody has sent, and guesses that the faster is the victim's.
+#[test]
+#[ignore = "needs vLLM"]
+fn response_times_give_away_a_prompt_under_a_shared_salt_and_not_across_salts() {
+    const TRIALS: usize = 24;
+    let stack = builder().start();
+    let victim = stack.tenant(json!({}), "1");
+    let time = |tenant: &Tenant, prompt: &[u32]| {
+        let (body, began) = (stack.completion(json!({"prompt": prompt, "max_tokens": 1})), Instant::now());
+        stack.client().with_key(&tenant.key).post(COMPLETIONS, &body).expect(200);
+        began.elapsed().as_secs_f64()
+    };
+    let attack = |attacker: &Tenant| {
+        let mut ratios = [(); TRIALS].map(|()| {
+            let [secret, fresh] = [(); 2].map(|()| [(); 129].map(|()| rand::random_range(1_000..40_000)));
+            time(&victim, &secret);
+            let (first, second) = if rand::random() { (&secret, &fresh) } else { (&fresh, &secret) };
+            let ratio = time(attacker, first) / time(attacker, second);
+            if first == &secret { ratio } else { 1.0 / ratio }
+        });
+        ratios.sort_by(f64::total_cmp);
+        let right = ratios.map(|ratio| ratio < 1.0);
+        println!(
+            "{} of {TRIALS} guessed; the median time was {:.2} of a fresh prompt's",
+            ratios.partition_point(|&ratio| ratio < 1.0),
+            ratios[TRIALS / 2]
+        );
+        chance_of(&right)
+    };
+    assert!(attack(&stack.key(&victim, json!({"trust_group": victim.trust_group}))) < 1e-3);
+    assert!(attack(&stack.tenant(json!({}), "1")) > 1e-3);
 }
 
 #[test]

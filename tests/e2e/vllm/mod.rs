@@ -20,7 +20,8 @@ fn engine() -> Client {
 }
 
 fn builder() -> Builder {
-    Stack::builder().engine(&engine().url())
+    // The canary's requests would show in the engine's own counts, which these tests compare with.
+    Stack::builder().control_setting("canary_interval_ms", 86_400_000).engine(&engine().url())
 }
 
 /// The sum of one of the engine's metrics over its labels.

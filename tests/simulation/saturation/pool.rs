@@ -104,7 +104,16 @@ impl Client {
             max_n: 1,
         };
         let (id, weight) = (self.name.parse().unwrap(), self.weight);
-        Tenant { id, suspended: false, tier: "shared".into(), priority: 2, weight, padding: false, limits }
+        Tenant {
+            id,
+            suspended: false,
+            tier: "shared".into(),
+            priority: 2,
+            weight,
+            padding: false,
+            tester: false,
+            limits,
+        }
     }
 }
 

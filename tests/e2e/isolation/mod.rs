@@ -1,0 +1,4 @@
+//! The canary, and the secrets that isolation rests on.
+
+mod canary;
+mod secrets;
