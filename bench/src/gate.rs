@@ -143,9 +143,13 @@ impl Gate<'_> {
             }
             ControlFlow::Continue(())
         })?);
+        let is_capped =
+            run.steps.iter().any(|step| step.within_slo && step.clients() >= Some(settings.max_concurrency));
+        let caveat =
+            if is_capped { "; --max-concurrency ended the sweep, so the engine may hold more" } else { "" };
         match (run.failure(), run.sustained.zip(run.serving_profile)) {
             (None, Some((sustained, measured))) => Ok(Outcome::Passed(format!(
-                "{:.2} requests a second within {}; maxNumSeqs {}, shedding at {} waiting",
+                "{:.2} requests a second within {}; maxNumSeqs {}, shedding at {} waiting{caveat}",
                 sustained.requests_per_s,
                 run.slo,
                 measured.engine.max_num_seqs,

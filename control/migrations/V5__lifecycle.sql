@@ -27,7 +27,8 @@ ALTER TABLE models
 CREATE TABLE alias_moves (
     alias      text COLLATE "C" PRIMARY KEY,
     from_model text COLLATE "C" NOT NULL REFERENCES models ON DELETE CASCADE,
-    to_model   text COLLATE "C" NOT NULL REFERENCES models ON DELETE CASCADE
+    to_model   text COLLATE "C" NOT NULL REFERENCES models ON DELETE CASCADE,
+    at         timestamptz NOT NULL
 );
 
 CREATE TABLE adapters (

@@ -85,6 +85,10 @@ impl Operation {
         }
     }
 
+    pub fn is_about_operators(&self) -> bool {
+        self.role() == Role::Admin
+    }
+
     /// Leaves the change in the edit, for the caller to commit or drop.
     pub async fn perform(&self, edit: &mut Edit, prepared: &Prepared, policy: Policy) -> Result<Plan> {
         let before = View::read(edit).await?;
@@ -157,6 +161,12 @@ impl View {
         names.collect()
     }
 
+    /// The models that ordinary tenants can now use, and could not in `before`, where they were already.
+    fn opened_since<'a>(&'a self, before: &'a Self) -> impl Iterator<Item = &'a Model> {
+        let was_closed = |name| before.models.iter().any(|old| old.name == name && !old.state.is_public());
+        self.models.iter().filter(move |model| model.state.is_public() && was_closed(model.name.as_str()))
+    }
+
     /// Whether a change from this view needs a second operator.
     fn guards(&self, change: &Difference) -> bool {
         match change.kind.as_str() {
@@ -172,7 +182,7 @@ impl View {
             // Otherwise one person could make a second. Removed ones count, or removing them would do as well.
             "operator" => {
                 let count = |least| self.operators.iter().filter(|operator| operator.role >= least).count();
-                count(Role::Approver) >= 2 && count(Role::Admin) >= 1
+                count(Role::Operator) >= 2 && count(Role::Approver) >= 1
             }
             _ => false,
         }
@@ -185,12 +195,14 @@ async fn check_going_live(edit: &Edit, before: &View, after: &View) -> Result<()
     let public: HashSet<_> = public.map(|launch| (&launch.model, &launch.fingerprint)).collect();
     for launch in &after.launches {
         if launch.is_public && !public.contains(&(&launch.model, &launch.fingerprint)) {
-            gate_runs::check_passed(&edit.db, launch).await?;
+            let is_serving = public.iter().any(|(model, _)| **model == launch.model);
+            gate_runs::check_passed(&edit.db, launch, is_serving).await?;
         }
     }
+    let mut opened = after.opened_since(before).filter(|model| model.prices_at(edit.timestamp()).is_none());
     let unpriced = after.models.iter().find(|model| model.state.is_public() && model.prices.is_empty());
-    unpriced.map_or(Ok(()), |model| {
-        Err(Error::Conflict(format!("{:?} cannot be live without a price", model.name)))
+    unpriced.or(opened.next()).map_or(Ok(()), |model| {
+        Err(Error::Conflict(format!("{:?} cannot be live without a price in force", model.name)))
     })
 }
 

@@ -8,7 +8,7 @@ mod eviction;
 use std::{
     fs::{self, File, Permissions},
     io::{self, BufReader, Write},
-    os::unix::fs::PermissionsExt,
+    os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
     time::SystemTime,
 };
@@ -16,6 +16,7 @@ use std::{
 use anyhow::{Context, bail};
 use saltgate_core::revision::{self, CACHE_FOLDER, Digest, Manifest};
 use sha2::{Digest as _, Sha256};
+use walkdir::WalkDir;
 
 use crate::{Mirror, PART_BYTES, Progress, Step, source::describe};
 
@@ -87,6 +88,7 @@ impl Cache {
             remove_dir(&partial)?;
             fs::rename(&whole, &partial)?;
         }
+        strays(&partial, &manifest).try_for_each(fs::remove_file)?;
         progress(Step::Total(manifest.bytes()));
         for (name, file) in &manifest.files {
             let path = partial.join(name);
@@ -128,10 +130,23 @@ fn remove_dir(dir: &Path) -> io::Result<()> {
 }
 
 fn is_whole(dir: &Path, manifest: &Manifest) -> bool {
-    manifest.files.iter().all(|(name, file)| describe(&dir.join(name)).is_ok_and(|found| found == *file))
+    strays(dir, manifest).next().is_none()
+        && manifest
+            .files
+            .iter()
+            .all(|(name, file)| describe(&dir.join(name)).is_ok_and(|found| found == *file))
 }
 
-/// Goes on from what is there. A finished file is read-only, and may be another revision's too, so it is replaced
+/// An engine would load these too.
+fn strays(dir: &Path, manifest: &Manifest) -> impl Iterator<Item = PathBuf> {
+    let files = WalkDir::new(dir).into_iter().flatten().filter(|entry| !entry.file_type().is_dir());
+    files.map(walkdir::DirEntry::into_path).filter(move |path| {
+        let name = path.strip_prefix(dir).ok().and_then(Path::to_str);
+        name.is_none_or(|name| !manifest.files.contains_key(name))
+    })
+}
+
+/// Goes on from what is there. A finished file may be in use, or be another revision's too, so it is replaced
 /// and never written.
 fn download(
     mirror: &Mirror,
@@ -140,10 +155,13 @@ fn download(
     path: &Path,
     progress: Progress,
 ) -> anyhow::Result<()> {
-    if fs::metadata(path).is_ok_and(|found| found.permissions().readonly()) {
+    let is_finished = |found: fs::Metadata| {
+        found.permissions().readonly() || found.nlink() > 1 || found.len() >= file.bytes
+    };
+    if fs::metadata(path).is_ok_and(is_finished) {
         if describe(path)? == *file {
             progress(Step::Kept(file.bytes));
-            return Ok(());
+            return Ok(File::open(path)?.sync_all()?);
         }
         fs::remove_file(path)?;
     }

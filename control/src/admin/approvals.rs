@@ -72,7 +72,8 @@ async fn get_proposal(leader: Leader, Named(id): Named<i64>) -> Found<Proposal> 
 async fn approve(leader: Leader, Named(id): Named<i64>) -> Reply<Proposal> {
     let operation = proposals::operation(&*leader.term.read().await?, id).await?;
     let (prepared, mut edit) = (leader.prepare(&operation).await?, leader.begin().await?);
-    let proposal = proposals::approve(&mut edit, id, &operation, &prepared, leader.policy).await?;
+    let proposal =
+        proposals::approve(&mut edit, (id, leader.actor.role), &operation, &prepared, leader.policy).await?;
     edit.commit(proposal).await
 }
 

@@ -2,9 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use saltgate_admin::{Model, Prices};
 use saltgate_core::money::Price;
+
+/// Steps within this long count as one, or a few moments would do for any price.
+const ONE_STEP: SignedDuration = SignedDuration::from_hours(24);
 
 /// The prices in force, undated, and then those to come.
 type Timeline = Vec<(Option<Timestamp>, Prices)>;
@@ -26,14 +29,15 @@ pub fn breaches(
         let old = before.get(name);
         // An alias that stays with its model, or is new, says nothing that the model's own name does not.
         if name == model.name || old.is_some_and(|old| old.name != model.name) {
-            let faults = faults(&old.map(|old| timeline(old)).unwrap_or_default(), &timeline(model), ratio);
+            let faults =
+                faults(&old.map(|old| timeline(old)).unwrap_or_default(), &timeline(model), now, ratio);
             breaches.extend(faults.into_iter().map(|fault| format!("{name:?}: {fault}")));
         }
     }
     breaches
 }
 
-fn faults(old: &Timeline, new: &Timeline, ratio: f64) -> Vec<String> {
+fn faults(old: &Timeline, new: &Timeline, now: Timestamp, ratio: f64) -> Vec<String> {
     let parts =
         |prices: Prices| [("input", prices.input), ("output", prices.output), ("cached", prices.cached)];
     // A step is judged once, when it is first made: by where it starts and where it ends.
@@ -44,17 +48,20 @@ fn faults(old: &Timeline, new: &Timeline, ratio: f64) -> Vec<String> {
         if old_steps.contains(&(from, (at, prices))) {
             continue;
         }
+        let day_before =
+            new.iter().rfind(|(earlier, _)| earlier.unwrap_or(now) <= at.unwrap_or(now) - ONE_STEP);
+        let day_before = day_before.or(old.first()).map(|(_, prices)| *prices);
         for (index, (part, to)) in parts(prices).into_iter().enumerate() {
             let picos = |price: Price| price.picos_per_token() as f64;
-            match from.map(|from| parts(from)[index].1) {
-                from if from == Some(to) => {}
+            let is_far = |from: &Price| picos(to) > picos(*from) * ratio || picos(*from) > picos(to) * ratio;
+            let froms = [from, day_before].map(|from| from.map(|from| parts(from)[index].1));
+            match froms.into_iter().flatten().find(is_far) {
+                _ if froms[0] == Some(to) => {}
                 _ if to == Price::default() => faults.push(format!("the {part} price would be zero")),
-                Some(from) if picos(to) > picos(from) * ratio || picos(from) > picos(to) * ratio => {
-                    faults.push(format!(
-                        "the {part} price would go from {from} to {to}, by more than a factor of {ratio}"
-                    ));
-                }
-                _ => {}
+                Some(from) => faults.push(format!(
+                    "the {part} price would go from {from} to {to}, by more than a factor of {ratio}"
+                )),
+                None => {}
             }
         }
     }
@@ -90,7 +97,16 @@ mod tests {
             (&["2", "9"], &["2", "9"], 0),
             (&["2", "4", "8"], &["1", "4", "8"], 1),
         ] {
-            assert_eq!(faults(&timeline(old), &timeline(new), 2.0).len(), breaches, "{old:?} to {new:?}");
+            let faults = faults(&timeline(old), &timeline(new), Timestamp::UNIX_EPOCH, 2.0);
+            assert_eq!(faults.len(), breaches, "{old:?} to {new:?}");
         }
+    }
+
+    #[test]
+    fn steps_within_a_day_count_as_one() {
+        let mut new = timeline(&["2", "4", "8"]);
+        new[2].0 = new[1].0.map(|at| at + SignedDuration::from_millis(1));
+        let faults = faults(&timeline(&["2"]), &new, Timestamp::UNIX_EPOCH, 2.0);
+        assert_eq!(faults, ["the output price would go from 2 to 8, by more than a factor of 2"]);
     }
 }

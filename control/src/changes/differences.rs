@@ -11,7 +11,9 @@ use super::View;
 type Fields = BTreeMap<(&'static str, String, String), Value>;
 
 pub fn between(before: &View, after: &View) -> Vec<Difference> {
-    let (before, after) = (fields(before), fields(after));
+    let opened = Vec::from_iter(after.opened_since(before).flat_map(|model| terms(after, &model.name)));
+    let (before, mut after) = (fields(before), fields(after));
+    after.extend(opened);
     let keys = BTreeSet::from_iter(before.keys().chain(after.keys()));
     let differences =
         keys.into_iter().filter(|key| before.get(key) != after.get(key)).map(|key| Difference {
@@ -22,6 +24,19 @@ pub fn between(before: &View, after: &View) -> Vec<Difference> {
             to: after.get(key).cloned().unwrap_or_default(),
         });
     differences.collect()
+}
+
+/// One operator can change a model in staging, so an approval to open it must be of all that it then is.
+fn terms(view: &View, name: &str) -> Fields {
+    let mut entry = json!(view.catalog.models[name]);
+    let launches = view.launches.iter().filter(|launch| launch.model == name);
+    let gated = Vec::from_iter(launches.map(|launch| launch.fingerprint.short()));
+    entry["gate"] = if gated.is_empty() { "none, since it has no revision".into() } else { gated.into() };
+    let mut terms = Fields::new();
+    flatten(&entry, "opensAs", &mut |field, value| {
+        drop(terms.insert(("model", name.to_owned(), field.to_owned()), value.clone()))
+    });
+    terms
 }
 
 fn fields(view: &View) -> Fields {

@@ -57,8 +57,8 @@ pub async fn list(db: &Client, query: ProposalQuery) -> Result<Page<Proposal>> {
 
 /// Anyone may hold the admin token beside a token of their own, so it takes neither side of an approval.
 fn check_named(name: &str) -> Result<()> {
-    let rule = "this change needs two named operators, and the admin token is nobody's: create them with \
-                `saltgate operator create`, or set control.single_operator";
+    let rule = "this change needs two named operators, and the admin token is nobody's: use an \
+                operator's own token (see docs/approvals.md), or set control.single_operator";
     (name != ROOT_OPERATOR).then_some(()).ok_or_else(|| Error::Forbidden(rule.into()))
 }
 
@@ -85,7 +85,7 @@ pub async fn file(edit: &Edit, operation: &Operation, plan: &Plan) -> Result<i64
 /// Makes the change in the proposer's name, if it is still the very change that was proposed.
 pub async fn approve(
     edit: &mut Edit,
-    id: i64,
+    (id, role): (i64, Role),
     operation: &Operation,
     prepared: &Prepared,
     policy: Policy,
@@ -94,6 +94,11 @@ pub async fn approve(
     check_named(&approver)?;
     if approver == proposal.proposer {
         return Err(Error::Forbidden(format!("proposal {id} is your own; another operator must approve it")));
+    } else if role < Role::Approver && !(operation.is_about_operators() && is_alone(edit, &proposal).await?) {
+        return Err(Error::Forbidden(format!(
+            "this needs the role approver, and {approver:?} has {}",
+            word(&role)
+        )));
     } else if operators::get_active(&edit.db, &proposal.proposer).await?.role < operation.role() {
         return Err(Error::Conflict(format!(
             "{:?} no longer has the role for this change",
@@ -109,6 +114,13 @@ pub async fn approve(
         )));
     }
     get(&edit.db, id).await
+}
+
+/// Whether its proposer is the only approver, who could then never get a second.
+async fn is_alone(edit: &Edit, proposal: &Proposal) -> Result<bool> {
+    let others =
+        operators::select(&edit.db, "WHERE removed_at IS NULL AND name <> $1", &[&proposal.proposer]).await?;
+    Ok(others.iter().all(|other| other.role < Role::Approver))
 }
 
 pub async fn reject(edit: &Edit, id: i64, role: Role) -> Result<Proposal> {

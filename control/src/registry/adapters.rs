@@ -1,6 +1,6 @@
 //! LoRA adapters, each of one tenant.
 
-use saltgate_admin::{Adapter, NewAdapter, Page};
+use saltgate_admin::{Adapter, Model, NewAdapter, Page};
 use saltgate_core::catalog::Item;
 use serde_json::json;
 use tokio_postgres::types::{Json, ToSql};
@@ -32,6 +32,18 @@ pub(super) async fn select(
 
 pub(super) async fn of_base(db: &Client, base: &str) -> Result<Vec<Adapter>> {
     select(db, "WHERE base = $1 ORDER BY name", &[&base]).await
+}
+
+/// For a model that is about to be written. An adapter would be another tenant's way into a private model.
+pub(super) async fn check_base(db: &Client, base: &Model) -> Result<()> {
+    let strangers =
+        select(db, "WHERE base = $1 AND tenant <> $2 LIMIT 1", &[&base.name, &base.owner]).await?;
+    strangers.first().map_or(Ok(()), |Adapter { name, tenant, .. }| {
+        Err(Error::Conflict(format!(
+            "{tenant:?} has the adapter {name:?} on {:?}; delete that first",
+            base.name
+        )))
+    })
 }
 
 async fn get(db: &Client, name: &str) -> Result<Adapter> {

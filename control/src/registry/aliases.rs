@@ -27,9 +27,9 @@ pub async fn accept_move(
     ready_pools: &HashSet<String>,
 ) -> Result<()> {
     check_move(edit, alias, [from, to], ready_pools)?;
-    let upsert = "INSERT INTO alias_moves SELECT $1, name, $3 FROM models WHERE name = $2
-                  ON CONFLICT (alias) DO UPDATE SET from_model = $2, to_model = $3";
-    edit.db.execute(upsert, &[&alias, &from.name, &to.name]).await?;
+    let upsert = "INSERT INTO alias_moves SELECT $1, name, $3, $4 FROM models WHERE name = $2
+                  ON CONFLICT (alias) DO UPDATE SET from_model = $2, to_model = $3, at = $4";
+    edit.db.execute(upsert, &[&alias, &from.name, &to.name, &edit.timestamp()]).await?;
     Ok(())
 }
 
@@ -37,7 +37,7 @@ pub async fn accept_move(
 pub async fn roll_back(edit: &mut Edit, alias: &str, ready_pools: &HashSet<String>) -> Result<Model> {
     let forget =
         "DELETE FROM alias_moves USING models WHERE alias = $1 AND name = to_model AND $1 = ANY(aliases)
-                  RETURNING from_model, to_model";
+                  RETURNING from_model, to_model, at";
     let last = edit.db.query_opt(forget, &[&alias]).await?;
     let last = last.ok_or_else(|| Error::Conflict(format!("the alias {alias:?} has no move to undo")))?;
     let (back, current): (&str, &str) = (last.try_get(0)?, last.try_get(1)?);
@@ -45,7 +45,13 @@ pub async fn roll_back(edit: &mut Edit, alias: &str, ready_pools: &HashSet<Strin
     if !takes_traffic(&model, edit) {
         return Err(Error::Conflict(format!("{alias:?} came from {back:?}, which is no longer served")));
     }
-    check_move(edit, alias, [&models::get(&edit.db, current).await?, &model], ready_pools)?;
+    let (holder, moved_at) = (models::get(&edit.db, current).await?, last.try_get(2)?);
+    if [&holder, &model].iter().any(|own| own.prices_at(moved_at) != own.prices_at(edit.timestamp())) {
+        return Err(Error::Conflict(format!(
+            "a price has changed since {alias:?} moved, so going back is a new change: `saltgate model promote {back} --alias {alias}`"
+        )));
+    }
+    check_move(edit, alias, [&holder, &model], ready_pools)?;
     give(edit, alias, back).await?;
     edit.audit("alias.rollback", None, alias, &json!({"from": current, "to": back})).await?;
     models::announce(edit, back).await

@@ -12,7 +12,7 @@ pub use self::apply::{apply, tokenizers_to_load};
 use super::{Result, adapters, models, pools};
 use crate::db::Client;
 
-/// Every field is given, so that applying it anywhere gives the same registry. Past prices are history, and stay out.
+/// Every field is given. Past prices and the gate's evidence are history, and stay out.
 pub async fn export(db: &Client, now: Timestamp) -> Result<Catalog> {
     let (pools, models) = (pools::select(db, "", &[]).await?, models::select(db, "", &[]).await?);
     let adapters = adapters::select(db, "", &[]).await?.into_iter().map(|adapter| {

@@ -90,18 +90,24 @@ fn check_whole(evidence: &Evidence, model: &Model, launch: &Launch) -> std::resu
     }
 }
 
-/// For a launch that is about to serve ordinary tenants.
-pub async fn check_passed(db: &Client, launch: &Launch) -> Result<()> {
-    let latest = "SELECT * FROM gate_runs WHERE fingerprint = $1 ORDER BY id DESC LIMIT 1";
-    let run = db.query_opt(latest, &[&launch.fingerprint.as_str()]).await?.as_ref().map(read).transpose()?;
+/// For a launch that is about to serve ordinary tenants. A model that `is_serving` cannot go through the gate again,
+/// so for that one another model's run of the same launch counts too.
+pub async fn check_passed(db: &Client, launch: &Launch, is_serving: bool) -> Result<()> {
+    let latest =
+        "SELECT * FROM gate_runs WHERE fingerprint = $1 AND ($4 OR (model, evidence->>'pool') = ($2, $3))
+                  ORDER BY id DESC LIMIT 1";
+    let run = db
+        .query_opt(latest, &[&launch.fingerprint.as_str(), &launch.model, &launch.pool, &is_serving])
+        .await?;
+    let run = run.as_ref().map(read).transpose()?;
     let cause = match run.as_ref().map(|run| run.evidence.failure()) {
         Some(None) => return Ok(()),
         Some(Some(failure)) => format!("its last run failed at {}", word(&failure.check)),
-        None => format!("this revision and profile have not been through it on {}", launch.hardware),
+        None => format!("this revision and profile have not been through it in the pool {:?}", launch.pool),
     };
     Err(Error::Conflict(format!(
-        "{:?} has not passed the onboarding gate: {cause}. Run `saltgate onboard` on a model in staging; a live one \
-         is replaced by a challenger, and not changed in place",
+        "{:?} has not passed the onboarding gate: {cause}. Run `saltgate onboard` on a model in staging, as a new \
+         one must be (`state: staging`); a live one changes only to what a challenger has passed with",
         launch.model
     )))
 }

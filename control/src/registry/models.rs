@@ -172,6 +172,7 @@ pub(super) async fn write(edit: &mut Edit, mut model: Model, tokenizer: Option<&
     check::nameable("name", &model.name)?;
     let pool = pools::get(&edit.db, &model.pool).await.map_err(Error::in_body)?;
     dedication::check_model(&model, &pool)?;
+    adapters::check_base(&edit.db, &model).await?;
     revisions::check_model(&edit.db, &mut model).await?;
     if model.revision.is_some() && tokenizer.is_some() {
         return Err(Error::Invalid(

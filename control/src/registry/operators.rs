@@ -77,6 +77,13 @@ pub async fn create(edit: &Edit, new: &NewOperator) -> Result<()> {
             "an operator's name takes 1 to 64 letters, digits, '.', '_', '-' or '@', and is not admin or canary".into(),
         ));
     }
+    // The admin token cannot propose, so a team with no admin of its own could never change.
+    if new.role > Role::Fleet
+        && new.role < Role::Admin
+        && select(&edit.db, "WHERE role = 'admin'", &[]).await?.is_empty()
+    {
+        return Err(Error::Conflict("create an operator with the role admin first".into()));
+    }
     let insert = "INSERT INTO operators (name, role) SELECT $1, $2 WHERE NOT EXISTS (SELECT FROM operators WHERE lower(name) = lower($1))";
     if edit.db.execute(insert, &[&new.name, &word(&new.role)]).await? == 0 {
         return Err(Error::Conflict(format!("there is or was an operator {:?}", new.name)));

@@ -150,7 +150,7 @@ impl Controller {
         }
         anyhow::ensure!(
             !plan.is_stalled,
-            "another replica needs {gpus_each} GPUs, and {} of this machine's {} are free",
+            "no room for another replica: it takes {gpus_each} of this machine's {1} GPUs, and {0} are free",
             free.len(),
             gpus.len()
         );

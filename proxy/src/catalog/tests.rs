@@ -1,4 +1,3 @@
-
 use std::sync::atomic::Ordering;
 
 use saltgate_core::{

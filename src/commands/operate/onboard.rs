@@ -61,8 +61,10 @@ pub fn run(args: Args, client: &Client, output: Output) -> anyhow::Result<()> {
     ensure!(args.min_throughput_ratio >= 0.0, "--min-throughput-ratio is at least 0");
     let launches = Vec::from_iter(client.launches()?.into_iter().filter(|launch| launch.model == *name));
     for launch in &launches {
-        let latest =
-            client.gate_runs(name)?.into_iter().rfind(|run| run.evidence.fingerprint == launch.fingerprint);
+        let is_own = |run: &GateRun| {
+            (&run.evidence.fingerprint, &run.evidence.pool) == (&launch.fingerprint, &launch.pool)
+        };
+        let latest = client.gate_runs(name)?.into_iter().rfind(is_own);
         match latest.filter(|run| run.passed && !args.again) {
             Some(run) => eprintln!(
                 "{name} passed the gate on {} in run {}; --again repeats it",

@@ -208,6 +208,9 @@ fn replica_rows(pool: &Pool) -> Vec<Value> {
 fn row(pool: &Pool, engine: &Engine) -> Value {
     let ready = engine.proxies.iter().filter(|view| view.ready).count();
     let problems: BTreeSet<_> = engine.proxies.iter().filter_map(|view| view.problem.as_ref()).collect();
+    let leak = engine
+        .leaked_at
+        .map(|_| "it shared a cache between salts; mend it, then `saltgate pool readmit`".to_owned());
     let state = match ready {
         _ if engine.leaked_at.is_some() => "leaked",
         _ if engine.draining => "draining",
@@ -224,6 +227,6 @@ fn row(pool: &Pool, engine: &Engine) -> Value {
         "running": engine.gauges.map(|gauges| gauges.running),
         "waiting": engine.gauges.map(|gauges| gauges.waiting),
         "kv_percent": engine.gauges.map(|gauges| (gauges.kv_usage * 100.0).round() as u64),
-        "problem": Vec::from_iter(problems.into_iter().chain(&engine.metrics_problem)),
+        "problem": Vec::from_iter(problems.into_iter().chain(&engine.metrics_problem).chain(&leak)),
     })
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Context;
 use saltgate_admin::{
     Client, Local, Prices,
-    file::{self, Apply, Catalog},
+    file::{self, Apply, Capability, Catalog},
 };
 use saltgate_core::profile::{Profile, SIMULATOR, TESTED_ENGINE};
 use saltgate_fleet::{Mirror, inventory};
@@ -84,7 +84,16 @@ impl LaunchArgs {
         pool.hardware = Some(hardware.clone());
         if self.profile.is_some() || !model.profiles.contains_key(&hardware) {
             let config = texts.as_ref().map_err(|error| anyhow::anyhow!("{error:#}"))?.get("config.json");
-            model.profiles.insert(hardware.clone(), self.read_profile(config)?);
+            let profile = self.read_profile(config)?;
+            let parsed = [
+                (Capability::Tools, &profile.tool_call_parser),
+                (Capability::Reasoning, &profile.reasoning_parser),
+            ];
+            model.capabilities.retain(|own| parsed.iter().all(|(capability, _)| own != capability));
+            model.capabilities.extend(
+                parsed.iter().filter_map(|(capability, parser)| parser.as_ref().map(|_| *capability)),
+            );
+            model.profiles.insert(hardware.clone(), profile);
             (model.context_tokens, model.max_output_tokens, model.default_output_tokens) = (None, None, None);
         }
         let (pools, models) = ([(model.pool.clone(), pool)].into(), [(name.clone(), model)].into());

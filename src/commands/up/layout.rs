@@ -176,6 +176,10 @@ pub fn load(args: &Args, dir: &Path) -> anyhow::Result<Config> {
     layers.file(&dir.join(config::FILE_NAME))?;
     layers.environment(std::env::vars_os())?;
     for Setting { key, value } in &args.settings {
+        ensure!(
+            key != "control.single_operator",
+            "`up` is always single-operator; for approvals, see docs/deployment.md"
+        );
         layers.set(key, value).with_context(|| format!("--set {key}"))?;
     }
     layers.flag("proxy.listen", args.listen)?;

@@ -35,6 +35,7 @@ fn an_adapter_is_its_tenants_alone_outlives_an_engine_and_goes_with_the_tenant()
     created.ok();
     assert_has(&create("base", &rival, "second").0.error(), "already names");
     assert_has(&stack.run("model delete base").error(), "is the base of the adapter");
+    assert_has(&stack.run(&format!("model set base --owner {}", rival.id)).error(), "has the adapter");
     wait_until("both engines have it", || stack.admin().adapters().unwrap()[0].loaded_on.len() == 2);
     let replicas = stack.wait_serving("base", 2);
 

@@ -17,11 +17,13 @@ fn hire(stack: &Stack, name: &str, role: &str) -> String {
 /// With the operators `operator`, `viewer`, `approver` and `chief`, who is an admin.
 fn two_person_stack() -> Stack {
     let stack = Stack::builder().two_person().start();
-    for (name, role) in
-        [("operator", "operator"), ("viewer", "viewer"), ("approver", "approver"), ("chief", "admin")]
-    {
+    assert_has(&stack.run(&hire(&stack, "early", "approver")).error(), "the role admin first");
+    for (name, role) in [("chief", "admin"), ("viewer", "viewer"), ("operator", "operator")] {
         stack.run(&hire(&stack, name, role)).ok();
     }
+    // Two people are a team already, so neither can make a third alone.
+    let id = proposed(by(&stack, "chief", &hire(&stack, "approver", "approver")));
+    by(&stack, "operator", &format!("proposal approve {id}")).ok();
     stack
 }
 
@@ -131,6 +133,7 @@ fn one_person_cannot_make_a_second_and_access_ends_at_once() {
     assert_has(&by(&stack, "viewer", "tenant create acme").error(), "needs the role operator");
     assert_has(&by(&stack, "puppet", "operator whoami").error(), "no operator's");
 
+    assert_has(&by(&stack, "operator", &format!("proposal approve {id}")).error(), "needs the role approver");
     by(&stack, "approver", &format!("proposal approve {id}")).ok();
     let operators = by(&stack, "puppet", "operator list --json").json();
     let own = operators.as_array().unwrap().iter().find(|operator| operator["name"] == "puppet").unwrap();
@@ -148,4 +151,21 @@ fn one_person_cannot_make_a_second_and_access_ends_at_once() {
     }
     assert_has(&by(&stack, "chief", &format!("proposal approve {orphan}")).error(), "is removed");
     proposed(by(&stack, "chief", &hire(&stack, "another", "approver")));
+}
+
+#[test]
+fn an_approval_to_go_live_is_of_the_model_as_it_was_shown() {
+    let stack = two_person_stack();
+    let apply = |fields: Value| {
+        let usual = json!({"pool": "main", "tokenizer": "builtin:simulated", "contextTokens": 99, "owner": stack.first.id,
+            "price": {"input": "1", "output": "1"}});
+        run(stack.apply_command("operator", &json!({"models": {"new": merged(usual, fields)}}), &[]))
+    };
+    by(&stack, "approver", &format!("proposal approve {}", proposed(apply(json!({}))))).ok();
+    let id = proposed(by(&stack, "operator", "model promote new"));
+    let shown = by(&stack, "approver", &format!("proposal show {id}")).ok();
+    assert_has(&shown, "opensAs.owner");
+    assert_has(&shown, "none, since it has no revision");
+    apply(json!({"owner": null})).ok();
+    assert_has(&by(&stack, "approver", &format!("proposal approve {id}")).error(), "has changed since");
 }

@@ -77,3 +77,23 @@ fn the_kill_switch_ends_open_streams_where_retiring_and_a_new_price_let_them_fin
         assert_eq!(bill.cost, money(&format!("0.{:03}", bill.prompt_tokens + bill.completion_tokens)));
     }
 }
+
+#[test]
+fn a_price_is_in_force_when_a_model_opens_and_a_rollback_changes_none() {
+    let stack = Stack::start();
+    let (one, two) = (json!({"input": "1", "output": "2"}), json!({"input": "1", "output": "3"}));
+    let apply = |fields| {
+        let usual = json!({"pool": "main", "tokenizer": "builtin:simulated", "contextTokens": 99});
+        stack.apply(json!({"models": {"new": merged(usual, fields)}}))
+    };
+    apply(json!({"scheduledPrices": [{"from": "2099-01-01", "price": one}]})).ok();
+    assert_has(&stack.run("model promote new").error(), "without a price in force");
+    let shadowed = apply(json!({"price": two, "scheduledPrices": [{"from": "2020-01-01", "price": one}]}));
+    assert_has(&shadowed.error(), "`price` would never apply");
+
+    apply(json!({"price": one})).ok();
+    stack.run(&format!("model set {} --aliases chat", stack.model)).ok();
+    stack.run("model promote new --alias chat").ok();
+    stack.run(&format!("model price {} 2,4,1", stack.model)).ok();
+    assert_has(&stack.run("model rollback chat").error(), "a price has changed");
+}

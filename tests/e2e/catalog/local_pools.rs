@@ -150,7 +150,7 @@ fn each_engine_gets_its_own_gpus_and_no_secret_and_one_that_fails_is_restarted()
     });
     let shown = stack.run("pool show m").ok();
     assert_has(&shown, "exited with status 7");
-    assert_has(&shown, "needs 2 GPUs, and 1 of this machine's 5 are free");
+    assert_has(&shown, "takes 2 of this machine's 5 GPUs, and 1 are free");
 
     let starts = fs::read_to_string(shelf.path("starts")).unwrap();
     let settings = BTreeSet::from_iter(starts.lines().map(|line| line.rsplit_once('|').unwrap().0));
@@ -164,4 +164,16 @@ fn each_engine_gets_its_own_gpus_and_no_secret_and_one_that_fails_is_restarted()
     ] {
         assert_has(starts.lines().next().unwrap(), flag);
     }
+}
+
+#[test]
+fn a_model_opens_only_on_its_own_evidence_and_keeps_its_revision() {
+    let (stack, shelf) = (start(), Shelf::new());
+    let (_fleet, entry) = (stack.fleet(&[]), shelf.entry("m", json!({})));
+    let models = json!({"m": entry, "twin": merged(entry.clone(), json!({"pool": "twin"}))});
+    stack.apply(json!({"pools": {"m": local(1), "twin": local(0)}, "models": models})).ok();
+    assert_has(&stack.run(&format!("onboard m {QUICK}")).stderr, "--max-concurrency ended the sweep");
+    assert_has(&stack.run("model promote twin").error(), "have not been through it");
+    let bare = json!({"pool": "main", "tokenizer": "builtin:simulated", "contextTokens": 99});
+    assert_has(&stack.apply(json!({"models": {"twin": bare}})).error(), "would escape the gate");
 }

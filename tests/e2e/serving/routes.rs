@@ -48,7 +48,8 @@ fn models_are_found_by_any_spelling(stack: &Stack) {
     let created = list["data"][0]["created"].as_i64().unwrap();
     assert!(created.abs_diff(jiff::Timestamp::now().as_second()) < 3_600);
     let card = json!({"id": "saltgate/simulated", "object": "model", "created": created, "owned_by": "saltgate",
-        "max_model_len": 8_192, "root": "builtin:simulated"});
+        "max_model_len": 8_192, "aliases": ["sim"], "state": "live", "sunset": null, "capabilities": ["tools"],
+        "revision": null, "parent": null, "root": "builtin:simulated"});
     assert_eq!(list, json!({"object": "list", "data": [card]}));
     for id in ["saltgate/simulated", "saltgate%2Fsimulated", "saltgate%2fsimulated?x=1", "sim"] {
         assert_eq!(client.get(&format!("/v1/models/{id}")).expect(200).json(), card, "{id}");

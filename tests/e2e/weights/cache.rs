@@ -120,3 +120,23 @@ fn eviction_takes_what_was_fetched_longest_ago_and_never_what_is_in_use() {
     assert_has(&hold(&b).err().unwrap().to_string(), "limit is 2500 bytes");
     assert_eq!(present(), [false, false, true, true]);
 }
+
+#[test]
+fn a_file_that_two_revisions_share_is_never_written_and_a_stray_one_is_removed() {
+    let (shelf, bytes) = (Shelf::new(), weights(1.5));
+    let [first, second] = ["first", "second"].map(|name| {
+        lay_out(&shelf, name, &bytes);
+        shelf.mirror(name)
+    });
+    run(fetch(&shelf, &first)).ok();
+    let (shared, stray) =
+        (cached(&shelf, &first).join(WEIGHTS), cached(&shelf, &first).join("more.safetensors"));
+    fs::set_permissions(&shared, std::os::unix::fs::PermissionsExt::from_mode(0o664)).unwrap();
+    fs::remove_file(shelf.part(&second, WEIGHTS, 1)).unwrap();
+    run(fetch(&shelf, &second)).ok();
+    assert!(fs::read(shared).unwrap() == bytes);
+
+    fs::write(&stray, "").unwrap();
+    run(fetch(&shelf, &first)).ok();
+    assert!(!stray.exists());
+}

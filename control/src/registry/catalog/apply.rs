@@ -188,6 +188,9 @@ async fn put_model(
         ..models::draft(edit, &new)
     };
     if let Some(old) = models::select(&edit.db, "WHERE name = $1", &[&name]).await?.pop() {
+        if old.revision.is_some() && model.revision.is_none() {
+            return Err(invalid("it has a revision, and would escape the gate without one"));
+        }
         (model.state, model.killed, model.aliases, model.prices) =
             (old.state, old.killed, old.aliases, old.prices);
         (model.deprecated_at, model.sunset_at) = (old.deprecated_at, old.sunset_at);
@@ -207,17 +210,32 @@ async fn put_model(
     let source = wanted.tokenizer.as_ref().filter(|&source| *source != model.tokenizer);
     let raced = || Error::Conflict("its tokenizer has just been changed; apply again".into());
     let tokenizer = source.map(|source| loaded.get(source).ok_or_else(raced)).transpose()?;
+    check_schedule(edit, wanted, &model)?;
     let in_force = model.prices_at(edit.timestamp());
     models::write(edit, model, tokenizer).await?;
     put_prices(edit, name, wanted, in_force).await?;
     models::announce(edit, name).await.map(drop)
 }
 
-/// A scheduled price whose time has come is the price, so a file stays true as it ages.
-async fn put_prices(edit: &Edit, name: &str, wanted: &file::Model, in_force: Option<Prices>) -> Result<()> {
-    if !wanted.scheduled_prices.is_sorted_by(|a, b| a.from < b.from) {
+fn check_schedule(edit: &Edit, wanted: &file::Model, model: &saltgate_admin::Model) -> Result<()> {
+    let schedule = &wanted.scheduled_prices;
+    if !schedule.is_sorted_by(|a, b| UnixMs::from(a.from) < UnixMs::from(b.from)) {
         return Err(Error::Invalid("each of scheduledPrices starts later than the one before it".into()));
     }
+    let is_new = |price: file::Prices| model.prices.iter().all(|dated| dated.prices != price.into());
+    match schedule.iter().rfind(|dated| UnixMs::from(dated.from) <= edit.now) {
+        Some(past) if wanted.price.is_some_and(|price| is_new(price) && price != past.price) => {
+            Err(Error::Invalid(format!(
+                "`price` would never apply, since the scheduled price of {} has begun; take out one of the two",
+                past.from
+            )))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// A scheduled price whose time has come is the price, so a file stays true as it ages.
+async fn put_prices(edit: &Edit, name: &str, wanted: &file::Model, in_force: Option<Prices>) -> Result<()> {
     let (past, later): (Vec<_>, Vec<_>) =
         wanted.scheduled_prices.iter().partition(|dated| UnixMs::from(dated.from) <= edit.now);
     let now = past.last().map(|dated: &&file::ScheduledPrices| dated.price).or(wanted.price);
