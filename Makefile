@@ -25,7 +25,7 @@ else
 endif
 
 test: ## Run every test that needs no GPU and no vLLM
-	@tools/install compiler postgres python node nginx minio
+	@tools/install compiler postgres python node nginx minio kubernetes
 	@tests/sdk/install
 	$(CARGO) test --locked --workspace --no-fail-fast
 

@@ -23,9 +23,10 @@ pub struct Config {
     pub proxy: saltgate_proxy::Config,
     pub control: saltgate_control::Config,
     pub fleet: saltgate_fleet::local::Config,
+    pub controller: saltgate_fleet::kubernetes::Config,
 }
 
-/// The flags that `proxy`, `control` and `fleet` share.
+/// The flags that the daemons share.
 #[derive(clap::Args)]
 pub struct Sources {
     /// The configuration file [default: ./saltgate.toml, if there is one]

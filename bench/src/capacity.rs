@@ -1,6 +1,7 @@
 //! The capacity model's answer for one model and one launch, with its arithmetic.
 
 mod config;
+mod fit;
 mod summary;
 mod weights;
 
@@ -8,7 +9,7 @@ use saltgate_core::kv::{self, Capacity, Gpu, KvDtype, Launch, Shape};
 use saltgate_core::timing::Timing;
 use serde::{Deserialize, Serialize};
 
-pub use self::config::Model;
+pub use self::{config::Model, fit::fit};
 
 const FORMAT_VERSION: u32 = 1;
 

@@ -39,10 +39,7 @@ CREATE TABLE adapters (
     created_at timestamptz NOT NULL DEFAULT now()
 );
 
-ALTER TABLE pools
-    ADD hardware       text,
-    -- Null for engines that someone else runs.
-    ADD local_replicas integer CHECK (local_replicas >= 0);
+ALTER TABLE pools ADD hardware text;
 
 CREATE TABLE gate_runs (
     id           bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,

@@ -19,6 +19,7 @@ mod pools;
 mod pressure;
 mod proxies;
 mod reports;
+mod scaling;
 mod tenants;
 mod usage;
 
@@ -49,6 +50,7 @@ pub fn router(tokens: Secrets, leading: Leading) -> Router {
         reports::routes(),
         models::routes(),
         pools::routes(),
+        scaling::routes(),
         proxies::routes(),
         catalog::routes(),
         operators::routes(),

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use saltgate_core::money::Money;
 use secrecy::SecretString;
 use serde::Deserialize;
@@ -19,6 +19,8 @@ const MAX_CANARY_INTERVAL_MS: u64 = 24 * 60 * 60_000;
 pub struct Config {
     /// Required. It may carry `sslmode` and `sslrootcert`.
     pub database_url: Option<SecretString>,
+    /// Holds the URL, where `database_url` is not set.
+    pub database_url_file: Option<PathBuf>,
     pub admin_listen: SocketAddr,
     /// Where proxies connect.
     pub sync_listen: SocketAddr,
@@ -43,6 +45,20 @@ pub struct Config {
     /// For each trust group.
     pub rotations_per_hour: NonZeroU32,
     pub canary_interval_ms: u64,
+}
+
+impl Config {
+    pub fn database(&self) -> anyhow::Result<SecretString> {
+        let read = || {
+            let path = self.database_url_file.as_ref().context("control.database_url is not set")?;
+            let text = std::fs::read_to_string(path);
+            Ok(text
+                .with_context(|| format!("control.database_url_file: cannot read {}", path.display()))?
+                .trim()
+                .into())
+        };
+        self.database_url.clone().map_or_else(read, Ok)
+    }
 }
 
 /// The settings that the admin API and the canary go by.
@@ -75,6 +91,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             database_url: None,
+            database_url_file: None,
             admin_listen: (Ipv4Addr::LOCALHOST, 9400).into(),
             sync_listen: (Ipv4Addr::LOCALHOST, 9401).into(),
             metrics_listen: (Ipv4Addr::LOCALHOST, 9403).into(),

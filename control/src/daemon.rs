@@ -51,7 +51,7 @@ pub fn run(config: Config) -> anyhow::Result<()> {
 }
 
 async fn serve(config: Config) -> anyhow::Result<()> {
-    let url = config.database_url.as_ref().context("control.database_url is not set")?;
+    let url = config.database()?;
     let mut candidate = Candidate::new(Target::parse(url.expose_secret())?);
     ensure!(config.grace >= Money::ZERO, "control.grace is {}, and cannot be negative", config.grace);
     let interval_ms = config.scrape_interval_ms;

@@ -63,6 +63,7 @@ pub struct Summary {
     pub condition: PoolCondition,
     pub queued: u64,
     pub cut_priority: Option<i32>,
+    pub demand: saltgate_admin::Demand,
     /// By URL: the gauges, or why there are none.
     pub engines: HashMap<String, Result<EngineGauges, String>>,
 }
@@ -87,6 +88,8 @@ struct Ward {
     /// As last sent, with no terms.
     sent: Option<PoolState>,
     is_unsettled: bool,
+    /// Only its totals are kept up.
+    totals: saltgate_admin::Demand,
 }
 
 #[derive(Default)]
@@ -132,6 +135,8 @@ impl Loads {
             Ok(scrape) => {
                 if let Some((earlier, at_ms)) = &reading.scrape {
                     ward.speed.observe(earlier, &scrape, now_ms - at_ms);
+                    ward.totals.preemptions_total +=
+                        scrape.gauges.preemptions.saturating_sub(earlier.gauges.preemptions);
                 }
                 *reading = Reading { scrape: Some((scrape, now_ms)), is_new: true, problem: None };
             }
@@ -151,6 +156,9 @@ impl Loads {
                 (losses.shed, losses.left) = (losses.shed + tenant.shed, losses.left + tenant.left);
             }
             let Some(ward) = self.wards.get_mut(&load.pool) else { continue };
+            let lost: u64 = load.tenants.iter().map(|tenant| tenant.shed + tenant.left).sum();
+            ward.totals.sent_total += load.traffic.sent;
+            ward.totals.turned_away_total += lost + load.traffic.missed;
             ward.placement.count(&mem::take(&mut load.groups));
             ward.shares.count(&load.tenants);
             ward.reports.insert(session, (load, now_ms));
@@ -197,8 +205,19 @@ impl Reading {
 
 impl Ward {
     fn new(pool: Pool) -> Self {
-        let (readings, reports, watch, shares, placement, speed) = Default::default();
-        Self { pool, readings, reports, watch, shares, placement, speed, sent: None, is_unsettled: false }
+        let (readings, reports, watch, shares, placement, speed, totals) = Default::default();
+        Self {
+            pool,
+            readings,
+            reports,
+            watch,
+            shares,
+            placement,
+            speed,
+            totals,
+            sent: None,
+            is_unsettled: false,
+        }
     }
 
     /// Each engine's URL, its id, and the requests that proxies have open there.
@@ -276,6 +295,12 @@ impl Ward {
             cut_priority: self.watch.cut_priority(),
             queued: tenants.map(|tenant| tenant.waiting).sum(),
             engines: engines.collect(),
+            demand: saltgate_admin::Demand {
+                proxies: self.reports.len() as u32,
+                open: self.in_service().iter().map(|&(.., open)| open).sum(),
+                waking: self.reports.values().map(|(load, _)| load.traffic.waking).sum(),
+                ..self.totals
+            },
         }
     }
 }

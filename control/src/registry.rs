@@ -23,6 +23,7 @@ pub mod pools;
 pub mod prices;
 pub mod reservations;
 pub mod revisions;
+pub mod scaling;
 pub mod tenants;
 pub mod tiers;
 pub mod tokenizers;

@@ -222,13 +222,16 @@ pub struct Pool {
     pub metrics_port: Option<u16>,
     #[serde(default)]
     pub reservations: Vec<Reservation>,
+    /// Set if it scales to zero: how long a request waits for an engine.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wake_wait_ms: Option<u32>,
 }
 
 impl Pool {
     /// Shared, with the default watermarks.
     pub fn new(id: PoolId, engines: Vec<Engine>) -> Self {
         let (owner, models, watermarks, metrics_port, reservations) = Default::default();
-        Self { id, engines, owner, models, watermarks, metrics_port, reservations }
+        Self { id, engines, owner, models, watermarks, metrics_port, reservations, wake_wait_ms: None }
     }
 
     pub fn runs(&self, model: &Model) -> bool {

@@ -41,6 +41,19 @@ pub struct PoolLoad {
     pub tenants: Vec<TenantLoad>,
     /// Places that it left empty because another proxy's tenants were further behind.
     pub spare: f64,
+    #[serde(default)]
+    pub traffic: Traffic,
+}
+
+/// For the autoscaler.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Traffic {
+    /// Requests that went to an engine.
+    pub sent: u64,
+    /// Those that found no engine, and got none in time.
+    pub missed: u64,
+    /// Those that wait for one now.
+    pub waking: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,10 +1,18 @@
-//! Engines: their weights, from the hub through a mirror to a node's cache, and their processes.
-//! `docs/weights.md` and `docs/local-pools.md` are its manual. Every call blocks.
+//! Engines: their weights, from the hub through a mirror to a node's cache; their processes and pods; and how many
+//! there are. `docs/weights.md`, `docs/local-pools.md`, `docs/kubernetes.md` and `docs/autoscaling.md` are its manual.
+//! Every call blocks.
 
+mod adapters;
 mod cache;
+mod engine;
 pub mod inventory;
+pub mod keeper;
+pub mod kubernetes;
 pub mod local;
 mod mirror;
+mod routing;
+pub mod scaling;
+pub mod sidecar;
 mod source;
 
 pub use cache::{Cache, Held};

@@ -1,6 +1,5 @@
 //! The controller of local pools: keeps engines running on this machine, as the registry says that they should be.
 
-mod adapters;
 mod command;
 mod config;
 mod controller;
@@ -65,7 +64,7 @@ pub fn run(
         }
         last_problem = problem;
         let (began, pause) =
-            (Instant::now(), if controller.is_empty() && stop_by.is_none() { IDLE_ROUND } else { ROUND });
+            (Instant::now(), if !controller.has_pools() && stop_by.is_none() { IDLE_ROUND } else { ROUND });
         while began.elapsed() < pause && stopping.load(Relaxed) == stop_by.is_some() {
             sleep(POLL);
         }

@@ -35,6 +35,6 @@ pub use server::{Endpoint, Server};
 pub use slo::Slo;
 pub use source::{Conversation, Source};
 pub use threshold::Threshold;
-pub use trace::Trace;
+pub use trace::{Row, Trace};
 pub use verdict::Failure;
 pub use wording::{Passage, Wording};

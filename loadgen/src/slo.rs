@@ -14,7 +14,7 @@ pub struct Slo {
 
 impl Slo {
     /// The times in the order of the fields. A reply of one token has no time per token, and so cannot miss it.
-    pub(crate) fn is_met(&self, times_ms: [Option<f64>; 3]) -> bool {
+    pub fn is_met(&self, times_ms: [Option<f64>; 3]) -> bool {
         let limits = [self.ttft_ms, self.tpot_ms, self.latency_ms];
         limits
             .into_iter()

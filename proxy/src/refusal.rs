@@ -11,6 +11,7 @@ use crate::json::Malformed;
 const MAX_RETRY_MS: u32 = 60_000;
 const OUTAGE_RETRY_MS: u32 = 5_000;
 const SATURATED_RETRY_MS: u32 = 2_000;
+const WAKING_RETRY_MS: u32 = 10_000;
 const BRIEF_RETRY_MS: u32 = 1_000;
 const UNCONFIRMED_RETRY_MS: u32 = 250;
 
@@ -59,6 +60,8 @@ pub enum Refusal {
     ControlUnavailable,
     SpoolFull,
     NoEngine,
+    /// The model's pool was at zero replicas, and none came in time.
+    Waking,
     /// The model's pool had no room for the request in time.
     Saturated,
     /// Bodies fill the memory that is set aside for them.
@@ -106,6 +109,7 @@ impl Refusal {
             Self::ControlUnavailable => (503, "control_unavailable"),
             Self::SpoolFull => (503, "spool_full"),
             Self::NoEngine => (503, "no_engine"),
+            Self::Waking => (503, "model_waking"),
             Self::Saturated => (503, "pool_saturated"),
             Self::Overloaded => (503, "overloaded"),
             Self::TooManyConnections => (503, "too_many_connections"),
@@ -139,6 +143,7 @@ impl Refusal {
     pub fn retry_after_ms(&self) -> Option<u32> {
         let wait_ms = match self {
             Self::Limit(denial) => denial.retry_after_ms()?,
+            Self::Waking => WAKING_RETRY_MS,
             Self::Saturated => SATURATED_RETRY_MS,
             Self::LimitUnconfirmed => UNCONFIRMED_RETRY_MS,
             Self::NoEngine | Self::Overloaded | Self::TooManyConnections | Self::ShuttingDown => {
@@ -218,6 +223,7 @@ impl fmt::Display for Refusal {
             Self::ControlUnavailable => "The gateway cannot check limits or billing at present. Retry later.",
             Self::SpoolFull => "The gateway cannot record usage at present. Retry later.",
             Self::NoEngine => "No engine is ready to serve this model. Retry shortly.",
+            Self::Waking => "This model was idle, and is starting now. Nothing was charged. Retry shortly.",
             Self::Saturated => "This model is at capacity. Nothing was charged. Retry shortly.",
             Self::Overloaded => "The gateway is holding too many request bodies. Retry shortly.",
             Self::TooManyConnections => "The gateway has too many connections open. Retry shortly.",
@@ -274,6 +280,7 @@ mod tests {
         all.extend([
             SpoolFull,
             NoEngine,
+            Waking,
             Saturated,
             Overloaded,
             ShuttingDown,

@@ -1,6 +1,12 @@
-//! `saltgate fleet`: the controller of local pools.
+//! `saltgate fleet` and `saltgate controller`: the controllers of local pools and of ModelPools.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::{
+    path::Path,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+use saltgate_admin::Client;
+use saltgate_fleet::{kubernetes, local};
 
 use super::operate::leader;
 use crate::{config::Sources, local::read_secrets};
@@ -13,16 +19,31 @@ pub struct Args {
     sources: Sources,
 }
 
-pub fn run(args: Args) -> anyhow::Result<()> {
+pub fn run_local(args: Args) -> anyhow::Result<()> {
     let config = args.sources.load("fleet", &[])?.fleet;
-    read_secrets(&config.token_file)?;
+    local::run(
+        &config,
+        prepare(&config.admin_urls, &config.token_file, config.admin_ca_file.as_deref())?,
+        &STOPPING,
+    )
+}
+
+pub fn run_kubernetes(args: Args) -> anyhow::Result<()> {
+    let config = args.sources.load("controller", &[])?.controller;
+    kubernetes::run(
+        &config,
+        prepare(&config.admin_urls, &config.token_file, config.admin_ca_file.as_deref())?,
+        &STOPPING,
+    )
+}
+
+/// Takes over the signals, and returns the way to control's leader.
+fn prepare(
+    urls: &[String],
+    token_file: &Path,
+    ca_file: Option<&Path>,
+) -> anyhow::Result<impl Fn() -> anyhow::Result<Client>> {
+    read_secrets(token_file)?;
     ctrlc::set_handler(|| STOPPING.store(true, Relaxed))?;
-    let connect = || {
-        leader(
-            &config.admin_urls.join(","),
-            &read_secrets(&config.token_file)?[0],
-            config.admin_ca_file.as_deref(),
-        )
-    };
-    saltgate_fleet::local::run(&config, connect, &STOPPING)
+    Ok(move || leader(&urls.join(","), &read_secrets(token_file)?[0], ca_file))
 }

@@ -1,6 +1,5 @@
 //! `saltgate migrate`: the first step of an upgrade.
 
-use anyhow::Context;
 use saltgate_control::db;
 use secrecy::ExposeSecret;
 
@@ -17,7 +16,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let config = args.sources.load("control", &[("database_url", args.database_url)])?.control;
-    let url = config.database_url.context("control.database_url is not set")?;
+    let url = config.database()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     match runtime.block_on(async { db::migrate(&mut db::connect(url.expose_secret()).await?).await })? {
         (before, after) if before == after => println!("the schema is at version {after} already"),

@@ -11,7 +11,9 @@ mod measure;
 mod migrate;
 mod operate;
 mod proxy;
+mod scale;
 mod secret;
+mod sidecar;
 mod sim;
 mod up;
 mod upgrade;
@@ -29,6 +31,10 @@ pub enum Command {
     Control(control::Args),
     /// Launch and keep the engines of the catalog's local pools on this machine
     Fleet(fleet::Args),
+    /// Run the engines of a Kubernetes namespace's ModelPools
+    Controller(fleet::Args),
+    /// Serve an engine's /metrics, and nothing else, on a port of its own
+    Sidecar(sidecar::Args),
     /// Bring the database's schema up to this version's, while the gateway serves
     Migrate(migrate::Args),
     /// Replace this machine's running proxy with this binary, without refusing a connection
@@ -39,6 +45,8 @@ pub enum Command {
     Mirror(weights::MirrorArgs),
     /// Fill this node's cache with a revision from the mirror, and print its path
     FetchWeights(weights::FetchArgs),
+    /// Fetch revisions, and keep them from being evicted for as long as this runs
+    KeepWeights(weights::KeepArgs),
     /// Print this machine's GPUs and Python packages, for `onboard --inventory`
     Inventory(inventory::Args),
     /// Run a simulated vLLM, which needs no GPU and runs no model
@@ -49,6 +57,9 @@ pub enum Command {
     Capacity(Box<capacity::Args>),
     /// Sweep an engine to its knee: the most that it serves within an SLO, and its KV ceiling
     Bench(Box<bench::Args>),
+    /// Try out an autoscaling policy
+    #[command(subcommand)]
+    Scale(Box<scale::Action>),
     #[command(flatten)]
     Operate(Box<operate::Command>),
 }
@@ -60,7 +71,11 @@ impl Command {
             Self::Init(args) => init::run(args),
             Self::Proxy(args) => proxy::run(args),
             Self::Control(args) => control::run(args),
-            Self::Fleet(args) => fleet::run(args),
+            Self::Fleet(args) => fleet::run_local(args),
+            Self::Controller(args) => fleet::run_kubernetes(args),
+            Self::Sidecar(args) => sidecar::run(args),
+            Self::KeepWeights(args) => weights::keep(args),
+            Self::Scale(action) => scale::run(*action),
             Self::Mirror(args) => weights::mirror(args),
             Self::FetchWeights(args) => weights::fetch(args),
             Self::Inventory(args) => inventory::run(args),

@@ -17,6 +17,7 @@ mod output;
 mod pool;
 mod proposal;
 mod proxies;
+mod scaling;
 mod tenant;
 mod tier;
 mod trust_group;

@@ -1,4 +1,4 @@
-//! `saltgate mirror` and `saltgate fetch-weights`, and how a mirrored revision becomes known to the registry.
+//! `saltgate mirror`, `fetch-weights` and `keep-weights`, and how a mirrored revision becomes known to the registry.
 
 use std::{
     collections::BTreeMap,
@@ -43,15 +43,47 @@ pub struct FetchArgs {
     /// s3://BUCKET/PREFIX, or a directory. It is asked only for what the cache lacks
     #[arg(long, value_name = "MIRROR", env = "SALTGATE_MIRROR")]
     from: String,
+    #[command(flatten)]
+    cache: CacheArgs,
+    /// Print JSON, with how much was downloaded
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct KeepArgs {
+    /// Each revision, and its mirror
+    #[arg(value_name = "DIGEST@MIRROR", required = true, value_parser = parse_place)]
+    revisions: Vec<(Digest, String)>,
+    #[command(flatten)]
+    cache: CacheArgs,
+    /// Write this file once they are all there
+    #[arg(long, value_name = "FILE")]
+    ready_file: Option<PathBuf>,
+    /// Also keep the adapters in this JSON list of {"digest", "mirror"}, as it changes
+    #[arg(long, value_name = "FILE")]
+    adapters: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+struct CacheArgs {
     /// This node's cache
     #[arg(long, value_name = "DIR", env = "SALTGATE_CACHE")]
     cache: PathBuf,
     /// To stay within this, the revisions that were fetched longest ago are evicted
     #[arg(long, value_name = "N", default_value_t = saltgate_fleet::local::Config::default().cache_limit_bytes)]
     cache_limit_bytes: u64,
-    /// Print JSON, with how much was downloaded
-    #[arg(long)]
-    json: bool,
+}
+
+impl CacheArgs {
+    fn open(&self) -> anyhow::Result<Cache> {
+        Cache::open(&self.cache, self.cache_limit_bytes)
+    }
+}
+
+fn parse_place(text: &str) -> anyhow::Result<(Digest, String)> {
+    let (digest, mirror) = text.split_once('@').context("it has no @MIRROR")?;
+    Ok((digest.parse()?, mirror.to_owned()))
 }
 
 pub fn mirror(args: MirrorArgs) -> anyhow::Result<()> {
@@ -77,7 +109,7 @@ pub fn copy(source: &str, to: &str, licence: Option<String>) -> anyhow::Result<(
 }
 
 pub fn fetch(args: FetchArgs) -> anyhow::Result<()> {
-    let cache = Cache::open(&args.cache, args.cache_limit_bytes)?;
+    let cache = args.cache.open()?;
     let (held, copied_bytes) =
         with_progress("fetch", |progress| cache.fetch(&args.digest, &args.from, progress))?;
     let path = held.path.display();
@@ -86,6 +118,20 @@ pub fn fetch(args: FetchArgs) -> anyhow::Result<()> {
     } else {
         format!("{path}\n")
     })?)
+}
+
+pub fn keep(args: KeepArgs) -> anyhow::Result<()> {
+    // As a container's first process, it would ignore a signal that it does not handle.
+    ctrlc::set_handler(|| std::process::exit(0))?;
+    let cache = args.cache.open()?;
+    let fetch = |(digest, mirror): &(Digest, String)| {
+        with_progress("fetch", |progress| cache.fetch(digest, mirror, progress))
+    };
+    let _held = args.revisions.iter().map(fetch).collect::<anyhow::Result<Vec<_>>>()?;
+    if let Some(file) = &args.ready_file {
+        fs::write(file, "").with_context(|| format!("cannot write {}", file.display()))?;
+    }
+    saltgate_fleet::keeper::follow_adapters(cache, args.adapters.as_deref())
 }
 
 /// Shows progress on stderr. Also returns how many bytes were copied.

@@ -74,7 +74,7 @@ impl Model {
     }
 
     /// Its weights are left at 0.
-    fn describe(name: &str, config: &Map<String, Value>) -> anyhow::Result<Self> {
+    pub(super) fn describe(name: &str, config: &Map<String, Value>) -> anyhow::Result<Self> {
         let nested = ["text_config", "language_config", "llm_config"]
             .iter()
             .find_map(|name| config.get(*name)?.as_object());

@@ -7,7 +7,7 @@ use saltgate_core::{catalog::State, money::Price, profile::Profile, revision::Pi
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
 use utoipa::ToSchema;
 
-use crate::{Difference, Local, is_default};
+use crate::{Difference, Sizing, is_default};
 
 pub const FORMAT: u32 = 1;
 
@@ -39,7 +39,7 @@ pub struct Pool {
     #[serde(skip_serializing_if = "is_default")]
     pub hardware: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
-    pub local: Option<Local>,
+    pub local: Option<Sizing>,
     #[serde(skip_serializing_if = "is_default")]
     pub owner: Option<String>,
     #[serde(skip_serializing_if = "is_default")]

@@ -7,11 +7,7 @@ use saltgate_core::{
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Local {
-    pub replicas: u32,
-}
+use crate::Replicas;
 
 /// One pool that runs a model with a revision.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -24,8 +20,10 @@ pub struct Launch {
     /// The model's, with the gate's measured values in it.
     #[schema(value_type = Object)]
     pub profile: Profile,
-    /// Null unless the pool is local. 0 once the model is retired.
+    /// The autoscaler's last decision, within `bounds`. Both are null for engines that someone else runs.
     pub replicas: Option<u32>,
+    /// The pool's own while the model is public. Fixed in staging, and 0 once it is retired.
+    pub bounds: Option<Replicas>,
     /// Whether ordinary tenants depend on it.
     pub is_public: bool,
     #[schema(value_type = Vec<Object>)]
@@ -47,11 +45,15 @@ pub struct FleetReport {
     pub replicas: Vec<ReplicaReport>,
     /// Why the pool is not what it should be, and will not become so by itself.
     pub problem: Option<String>,
+    /// What the autoscaler last concluded, whether or not that changed anything.
+    pub assessment: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct ReplicaReport {
+    /// Empty for a pod that has no address yet.
     pub url: String,
+    pub pod: Option<String>,
     pub phase: Phase,
     /// The digest of the launch that it runs.
     #[schema(value_type = String)]
@@ -66,6 +68,8 @@ pub struct ReplicaReport {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Phase {
+    /// Its pod has no node yet.
+    Pending,
     Fetching,
     Starting,
     Serving,

@@ -14,6 +14,7 @@ mod operators;
 mod pools;
 mod reply;
 mod revisions;
+mod sizing;
 mod tenants;
 mod usage;
 
@@ -29,6 +30,7 @@ pub use pools::*;
 pub use reply::*;
 pub use revisions::*;
 use serde::{Deserialize, Deserializer};
+pub use sizing::*;
 pub use tenants::*;
 pub use usage::*;
 

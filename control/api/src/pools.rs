@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Clearable, FleetReport, Local, present};
+use crate::{Claim, Clearable, Demand, FleetReport, Sizing, present};
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Pool {
@@ -17,10 +17,14 @@ pub struct Pool {
     /// The class that picks the profile of a model with a revision.
     pub hardware: Option<String>,
     /// Set if `saltgate fleet` launches the engines.
-    pub local: Option<Local>,
-    /// What it said of them within the last few seconds.
+    pub local: Option<Sizing>,
+    /// Set if `saltgate controller` does.
+    pub kubernetes: Option<Claim>,
+    /// The autoscaler's last decision.
+    pub target_replicas: u32,
+    /// What either said of the engines within the last few seconds.
     pub fleet: Option<FleetReport>,
-    /// Null for a static pool, which is always at its maximum.
+    /// For engines that someone else scales. Null for a static pool, which is always at its maximum.
     pub max_replicas: Option<u32>,
     /// The watermark for the mean of the engines' waiting requests.
     pub max_waiting: u32,
@@ -36,6 +40,14 @@ pub struct Pool {
     pub queued: u64,
     /// Tiers with this priority or a later one wait their turn even within their share.
     pub cut_priority: Option<i32>,
+    pub demand: Demand,
+}
+
+impl Pool {
+    /// None for engines that someone else runs.
+    pub fn sizing(&self) -> Option<Sizing> {
+        self.local.or(self.kubernetes.as_ref().map(|claim| claim.sizing))
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

@@ -17,6 +17,8 @@ pub struct Revision {
     /// Its source, commit and licence, and each file's size and SHA-256.
     #[schema(value_type = Object)]
     pub manifest: Manifest,
+    /// The text of its `config.json`.
+    pub config: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

@@ -65,7 +65,9 @@ fn least_role(method: &Method, path: &str) -> Role {
         // Their handlers ask for more, unless the tokens are the caller's own.
         ["operators", _, "tokens", ..] => Role::Viewer,
         ["operators", ..] => Role::Admin,
-        ["pools", _, "engines" | "fleet"] | ["pools", _, "engines", _] => Role::Fleet,
+        ["pools", _, "engines" | "fleet" | "kubernetes" | "decisions"] | ["pools", _, "engines", _] => {
+            Role::Fleet
+        }
         _ => Role::Operator,
     }
 }

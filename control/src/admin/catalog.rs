@@ -51,9 +51,10 @@ async fn apply(leader: Leader, Body(apply): Body<Apply>) -> Reply<Plan> {
 /// Make a mirrored revision known, so that a model or an adapter can name it.
 #[utoipa::path(post, path = "/revisions", request_body = NewRevision, responses((status = 200, body = Changed<Revision>)))]
 async fn add_revision(leader: Leader, Body(new): Body<NewRevision, MAX_REVISION_BYTES>) -> Reply<Revision> {
+    let config = new.texts.get("config.json").cloned();
     let bundle = revisions::bundle(&new.manifest, new.texts).await?;
     let edit = leader.begin().await?;
-    let revision = revisions::add(&edit, new.manifest, bundle).await?;
+    let revision = revisions::add(&edit, new.manifest, bundle, config).await?;
     edit.commit(revision).await
 }
 

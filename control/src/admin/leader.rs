@@ -35,7 +35,7 @@ pub struct Leader {
     pub(crate) canary: Arc<Canary>,
     /// Whose changes this copy makes.
     pub(super) actor: Actor,
-    /// Each local pool's latest report, and when it came.
+    /// The latest report of each pool's controller, and when it came.
     pub(super) fleet_reports: Arc<parking_lot::Mutex<HashMap<String, (Instant, FleetReport)>>>,
     turn: Arc<Mutex<()>>,
 }

@@ -1,15 +1,10 @@
 //! Routes for pools, their engines and their reservations.
 
-use std::{
-    collections::HashMap,
-    slice,
-    time::{Duration, Instant},
-};
+use std::{collections::HashMap, slice};
 
 use axum::Json;
 use saltgate_admin::{
-    Changed, EngineChange, EngineView, FleetReport, NewEngine, NewPool, NewReservation, Page, PageQuery,
-    Pool, PoolChange,
+    Changed, EngineChange, EngineView, NewEngine, NewPool, NewReservation, Page, PageQuery, Pool, PoolChange,
 };
 use utoipa_axum::routes;
 
@@ -23,9 +18,6 @@ use crate::{
     registry::{pools, reservations},
 };
 
-/// A controller reports every second or so.
-const FLEET_REPORT_LASTS: Duration = Duration::from_secs(10);
-
 pub fn routes() -> Routes {
     Routes::new()
         .routes(routes!(list_pools, create_pool))
@@ -34,7 +26,6 @@ pub fn routes() -> Routes {
         .routes(routes!(add_engine))
         .routes(routes!(change_engine, remove_engine))
         .routes(routes!(readmit_engine))
-        .routes(routes!(report_fleet))
 }
 
 /// List pools, with what each proxy reports of each engine.
@@ -142,20 +133,6 @@ async fn readmit_engine(leader: Leader, Named((id, url)): Named<(String, String)
     with_reports(&leader, edit.commit(pool).await?).await
 }
 
-/// Say how a local pool's replicas are. It is kept for a few seconds, in memory.
-#[utoipa::path(put, path = "/pools/{id}/fleet", request_body = FleetReport, responses((status = 200, body = FleetReport)))]
-async fn report_fleet(
-    leader: Leader,
-    Named(id): Named,
-    Body(report): Body<FleetReport>,
-) -> Found<FleetReport> {
-    pools::get(&*leader.term.read().await?, &id).await?;
-    let mut reports = leader.fleet_reports.lock();
-    reports.retain(|_, (at, _)| at.elapsed() < FLEET_REPORT_LASTS);
-    reports.insert(id, (Instant::now(), report.clone()));
-    Ok(Json(report))
-}
-
 async fn with_reports(leader: &Leader, mut applied: Applied<Pool>) -> Reply<Pool> {
     add_reports(leader, slice::from_mut(&mut applied.changed.value)).await;
     Ok(applied)
@@ -176,14 +153,13 @@ async fn add_reports(leader: &Leader, pools: &mut [Pool]) {
     }
     let mut summaries = leader.hub.pools().await;
     for pool in pools {
-        let report = leader.fleet_reports.lock().get(&pool.id).cloned();
-        pool.fleet = report.filter(|(at, _)| at.elapsed() < FLEET_REPORT_LASTS).map(|(_, report)| report);
+        pool.fleet = leader.fleet_report(&pool.id);
         for engine in &mut pool.engines {
             engine.proxies = views.remove(&(pool.id.clone(), engine.url.clone())).unwrap_or_default();
         }
         let Some(mut summary) = summaries.remove(pool.id.as_str()) else { continue };
-        (pool.condition, pool.queued, pool.cut_priority) =
-            (summary.condition, summary.queued, summary.cut_priority);
+        (pool.condition, pool.queued, pool.cut_priority, pool.demand) =
+            (summary.condition, summary.queued, summary.cut_priority, summary.demand);
         for engine in &mut pool.engines {
             match summary.engines.remove(&engine.url) {
                 Some(Ok(gauges)) => engine.gauges = Some(gauges),

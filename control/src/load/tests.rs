@@ -69,6 +69,7 @@ impl Bench {
                 groups: vec![],
                 tenants: tenants.collect(),
                 spare: 0.0,
+                traffic: Default::default(),
             };
             self.loads.report(PROXY, vec![load], self.now_ms);
         }

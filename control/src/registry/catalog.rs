@@ -30,6 +30,7 @@ pub async fn export(db: &Client, now: Timestamp) -> Result<Catalog> {
 }
 
 fn pool(pool: Pool) -> file::Pool {
+    let is_static = pool.sizing().is_none();
     file::Pool {
         hardware: pool.hardware,
         local: pool.local,
@@ -37,7 +38,7 @@ fn pool(pool: Pool) -> file::Pool {
         models: pool.models,
         max_replicas: pool.max_replicas,
         metrics_port: pool.metrics_port,
-        engines: pool.local.is_none().then(|| pool.engines.into_iter().map(|engine| engine.url).collect()),
+        engines: is_static.then(|| pool.engines.into_iter().map(|engine| engine.url).collect()),
         max_waiting: Some(pool.max_waiting),
         max_kv_percent: Some(pool.max_kv_percent),
     }

@@ -1,7 +1,7 @@
 //! What each pool's engines are to be: its model's revision, under the profile for its hardware.
 
 use jiff::Timestamp;
-use saltgate_admin::{Launch, Model, Pool};
+use saltgate_admin::{Launch, Model, Pool, Replicas, Sizing};
 use saltgate_core::revision::Digest;
 
 use super::{Error, Result, adapters, models, pools};
@@ -20,9 +20,9 @@ pub async fn all(db: &Client, now: Timestamp) -> Result<Vec<Launch>> {
         let runs = Vec::from_iter(
             models.iter().filter(|model| model.pool == pool.id || pool.models.contains(&model.name)),
         );
-        if pool.local.is_some() && (runs.len() > 1 || runs.iter().any(|model| model.revision.is_none())) {
+        if pool.sizing().is_some() && (runs.len() > 1 || runs.iter().any(|model| model.revision.is_none())) {
             return Err(Error::Invalid(format!(
-                "the local pool {:?} runs one model, which needs a revision",
+                "saltgate launches the engines of the pool {:?}, so it runs one model, which needs a revision",
                 pool.id
             )));
         }
@@ -62,14 +62,22 @@ async fn launch(db: &Client, pool: &Pool, model: &Model, now: Timestamp) -> Resu
         profile.max_num_seqs = Some(row.try_get(0).map(i32::unsigned_abs)?);
     }
     let is_retired = model.is_retired_at(now);
+    let is_public = model.state.is_public() && !is_retired;
+    // The gate needs an engine, and its sweep must not call up more.
+    let bounds = pool.sizing().map(|Sizing { replicas, .. }| match (is_public, is_retired) {
+        (true, _) => replicas,
+        (_, false) => Replicas::fixed(replicas.clamp(1)),
+        (_, true) => Replicas::fixed(0),
+    });
     Ok(Some(Launch {
         pool: id.clone(),
         model: name.clone(),
         revision,
         hardware,
         profile,
-        replicas: pool.local.map(|local| if is_retired { 0 } else { local.replicas }),
-        is_public: model.state.is_public() && !is_retired,
+        replicas: bounds.map(|bounds| bounds.clamp(pool.target_replicas)),
+        bounds,
+        is_public,
         adapters,
         fingerprint,
     }))

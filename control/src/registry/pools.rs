@@ -1,14 +1,18 @@
 //! Pools, and the engines in them.
 
 use saltgate_admin::{
-    Engine, EngineChange, Local, NewEngine, NewPool, Page, Pool, PoolChange, PoolCondition,
+    Claim, Demand, Engine, EngineChange, NewEngine, NewPool, Page, Pool, PoolChange, PoolCondition,
+    SIDECAR_PORT, Sizing,
 };
 use saltgate_core::{
     catalog::{self, Item},
     ids::PoolId,
 };
 use serde_json::json;
-use tokio_postgres::{Row, types::ToSql};
+use tokio_postgres::{
+    Row,
+    types::{Json, ToSql},
+};
 use url::Url;
 
 use super::{Edit, Error, Paging, Result, check, dedication, reservations};
@@ -46,6 +50,8 @@ fn read(row: &Row) -> Result<Pool> {
     };
     let number = |column| row.try_get::<_, Option<i32>>(column).map(|number| number.map(i32::unsigned_abs));
     let kv_tokens = row.try_get::<_, Option<i64>>("kv_tokens")?.map(i64::unsigned_abs);
+    let sizing = row.try_get::<_, Option<Json<Sizing>>>("sizing")?.map(|sizing| sizing.0);
+    let namespace: Option<String> = row.try_get("namespace")?;
     Ok(Pool {
         id: row.try_get("id")?,
         reservations: reservations::read(
@@ -56,7 +62,9 @@ fn read(row: &Row) -> Result<Pool> {
         owner: row.try_get("owner")?,
         models: row.try_get("models")?,
         hardware: row.try_get("hardware")?,
-        local: number("local_replicas")?.map(|replicas| Local { replicas }),
+        local: sizing.filter(|_| namespace.is_none()),
+        kubernetes: namespace.zip(sizing).map(|(namespace, sizing)| Claim { namespace, sizing }),
+        target_replicas: row.try_get("target_replicas").map(i32::unsigned_abs)?,
         fleet: None,
         max_replicas: number("max_replicas")?,
         max_waiting: row.try_get("max_waiting").map(i32::unsigned_abs)?,
@@ -66,6 +74,7 @@ fn read(row: &Row) -> Result<Pool> {
         condition: PoolCondition::Unmeasured,
         queued: 0,
         cut_priority: None,
+        demand: Demand::default(),
     })
 }
 
@@ -84,9 +93,15 @@ pub(super) fn item(pool: &Pool) -> Result<Item> {
         watermarks: catalog::Watermarks {
             waiting: pool.max_waiting,
             kv_percent: pool.max_kv_percent,
-            max_replicas: pool.max_replicas,
+            max_replicas: pool.sizing().map_or(pool.max_replicas, |Sizing { replicas, .. }| {
+                (replicas.min < replicas.max).then_some(replicas.max)
+            }),
         },
-        metrics_port: pool.metrics_port,
+        metrics_port: pool.kubernetes.as_ref().map(|_| SIDECAR_PORT).or(pool.metrics_port),
+        wake_wait_ms: pool
+            .sizing()
+            .filter(Sizing::wakes)
+            .map(|sizing| sizing.scaling.wake_wait_seconds * 1_000),
         reservations: pool.reservations.iter().map(reservations::item).collect::<Result<_>>()?,
     }))
 }
@@ -121,6 +136,10 @@ pub async fn change(edit: &mut Edit, id: &str, change: &PoolChange) -> Result<Po
     let kv_tokens = change.kv_tokens.unwrap_or(old.kv_tokens);
     if kv_tokens == Some(0) {
         return Err(Error::Invalid("kv_tokens is at least 1".into()));
+    } else if old.sizing().is_some() && change.max_replicas.flatten().is_some() {
+        return Err(Error::Invalid(
+            "saltgate launches this pool's engines, so its maximum is replicas.max".into(),
+        ));
     }
     let values: [&(dyn ToSql + Sync); _] = [
         &id,
@@ -226,7 +245,10 @@ pub(super) async fn announce(edit: &mut Edit, id: &str) -> Result<Pool> {
         return Err(Error::Invalid(format!("a pool holds at most {MAX_ENGINES} engines")));
     }
     dedication::check(&edit.db, &pool).await?;
-    reservations::check(&pool)?;
+    // A controller reports engines that have gone, and the autoscaler brings back what reservations need.
+    if pool.sizing().is_none() {
+        reservations::check(&pool)?;
+    }
     edit.items.push(item(&pool)?);
     Ok(pool)
 }

@@ -80,6 +80,7 @@ pub async fn put(
                   ON CONFLICT (pool, tenant) DO UPDATE SET percent = $3, cache_tokens = $4";
     edit.db.execute(upsert, &[&pool, &tenant, &percent, &cache_tokens]).await?;
     edit.audit("reservation.set", Some(tenant), pool, new).await?;
+    check(&pools::get(&edit.db, pool).await?)?;
     pools::announce(edit, pool).await
 }
 

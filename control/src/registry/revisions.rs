@@ -25,10 +25,11 @@ const NO_LICENCE: &str = "unknown";
 const MAX_MIRROR_BYTES: usize = 4096;
 
 pub async fn get(db: &Client, digest: &str) -> Result<Revision> {
-    let row = db.query_opt("SELECT manifest FROM revisions WHERE digest = $1", &[&digest]).await?;
-    let Json::<Manifest>(manifest) =
-        row.ok_or_else(|| Error::NotFound("revision", digest.into()))?.try_get(0)?;
-    Ok(Revision { digest: manifest.digest(), manifest })
+    let row = db.query_opt("SELECT manifest, config FROM revisions WHERE digest = $1", &[&digest]).await?;
+    let row = row.ok_or_else(|| Error::NotFound("revision", digest.into()))?;
+    let (Json::<Manifest>(manifest), config): (_, Option<&[u8]>) = (row.try_get(0)?, row.try_get(1)?);
+    let config = config.map(|text| String::from_utf8_lossy(text).into_owned());
+    Ok(Revision { digest: manifest.digest(), manifest, config })
 }
 
 /// Holds the texts to their digests, and makes a bundle of them if they include a tokenizer.
@@ -46,16 +47,28 @@ pub async fn bundle(manifest: &Manifest, texts: BTreeMap<String, String>) -> Res
 }
 
 /// A repeat changes nothing.
-pub async fn add(edit: &Edit, manifest: Manifest, bundle: Option<String>) -> Result<Revision> {
+pub async fn add(
+    edit: &Edit,
+    manifest: Manifest,
+    bundle: Option<String>,
+    config: Option<String>,
+) -> Result<Revision> {
     let digest = manifest.digest();
-    let insert =
-        "INSERT INTO revisions (digest, manifest, bundle) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
-    if edit.db.execute(insert, &[&digest.as_str(), &Json(&manifest), &bundle]).await? > 0 {
+    let insert = "INSERT INTO revisions (digest, manifest, bundle, config) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING";
+    if edit
+        .db
+        .execute(
+            insert,
+            &[&digest.as_str(), &Json(&manifest), &bundle, &config.as_deref().map(str::as_bytes)],
+        )
+        .await?
+        > 0
+    {
         let detail =
             json!({"source": manifest.source, "commit": manifest.commit, "licence": manifest.licence});
         edit.audit("revision.add", None, digest.as_str(), &detail).await?;
     }
-    Ok(Revision { digest, manifest })
+    Ok(Revision { digest, manifest, config })
 }
 
 /// Fills in what the pin leaves out.

@@ -13,19 +13,21 @@ use saltgate_admin::{Client, Engine, FleetReport, Launch, Phase, Pool, ReplicaRe
 use saltgate_core::revision::Pin;
 
 use super::{
-    Config, adapters,
+    Config,
     plan::{Seen, Wanted, plan},
     replica::{Order, Replica},
 };
-use crate::{Cache, inventory};
-
-/// Twice as long as a proxy's count of open requests may lag.
-const COUNTS_SETTLE: Duration = Duration::from_secs(1);
+use crate::{
+    Cache, adapters, inventory,
+    routing::{self, Drain, refusal},
+    scaling::Autoscaler,
+};
 
 pub struct Controller {
     pools: BTreeMap<String, Vec<Member>>,
     /// Unless they are given, they are looked for when a pool first needs one.
     gpus: Option<Vec<u32>>,
+    autoscaler: Autoscaler,
     cache: Cache,
     adapters: SyncSender<Vec<Pin>>,
     vllm: Vec<String>,
@@ -40,13 +42,8 @@ struct Member {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Course {
     Staying,
-    /// Control has yet to take it out of routing.
-    Leaving,
-    /// Since when control has, and since when every proxy has.
-    Draining {
-        since: Instant,
-        confirmed: Option<Instant>,
-    },
+    /// Since when.
+    Draining(Instant, Drain),
     Stopping,
 }
 
@@ -56,11 +53,24 @@ impl Controller {
             (Cache::open(&config.cache_dir(), config.cache_limit_bytes)?, config.state_dir.join("logs"));
         fs::create_dir_all(&logs)?;
         let (adapters, vllm) = (adapters::stock(cache.clone()), config.vllm_command.clone());
-        Ok(Self { pools: BTreeMap::new(), gpus: config.gpus.clone(), cache, adapters, vllm, logs })
+        Ok(Self {
+            pools: BTreeMap::new(),
+            gpus: config.gpus.clone(),
+            autoscaler: Autoscaler::new(),
+            cache,
+            adapters,
+            vllm,
+            logs,
+        })
     }
 
     pub fn is_empty(&self) -> bool {
         self.pools.is_empty()
+    }
+
+    /// A pool at zero has no replica, and must still be watched closely.
+    pub fn has_pools(&self) -> bool {
+        !self.is_empty() || !self.autoscaler.is_empty()
     }
 
     /// Without a word to control.
@@ -72,35 +82,36 @@ impl Controller {
         }
     }
 
-    /// An error is one of reaching control. What control refuses is that pool's problem, and holds up no other.
+    /// An error is one of reaching control.
     pub fn round(&mut self, admin: &Client, is_stopping: bool) -> anyhow::Result<()> {
         let (mut launches, pools) = (admin.launches()?, admin.pools()?);
-        launches.retain(|launch| launch.replicas.is_some());
+        launches.retain(|launch| pools.iter().any(|pool| pool.id == launch.pool && pool.local.is_some()));
+        self.autoscaler.forget_all_but(&launches);
         drop(self.adapters.try_send(launches.iter().flat_map(|launch| launch.adapters.clone()).collect()));
         let local = pools.iter().filter(|pool| pool.local.is_some()).map(|pool| pool.id.clone());
         for id in BTreeSet::from_iter(local.chain(self.pools.keys().cloned())) {
-            let launch = launches.iter().find(|launch| launch.pool == id && !is_stopping);
+            let mut launch = launches.iter_mut().find(|launch| launch.pool == id && !is_stopping);
             let pool = pools.iter().find(|pool| pool.id == id);
+            let steered =
+                pool.zip(launch.as_mut()).map(|(pool, launch)| self.autoscaler.steer(admin, pool, launch));
+            let unscaled = refusal(steered.transpose())?;
             let mut members = self.pools.remove(&id).unwrap_or_default();
             members.retain(|member| !member.replica.has_ended());
-            let stalled = self.resize(&mut members, launch, pool);
+            let stalled = self.resize(&mut members, launch.as_deref(), pool);
             let routed = route(admin, &mut members, pool);
             let replicas = members.iter().map(Member::report).collect();
             self.pools.extend((!members.is_empty()).then(|| (id.clone(), members)));
-            let problem = match routed {
-                Err(error) if error.status().is_none_or(|status| status >= 500) => return Err(error.into()),
-                routed => routed
-                    .err()
-                    .map(|error| error.to_string())
-                    .or(stalled.err().map(|error| format!("{error:#}"))),
-            };
+            let problem = refusal(routed)?.or(unscaled).or(stalled.err().map(|error| format!("{error:#}")));
             if let Some(problem) = problem
                 .as_ref()
                 .filter(|_| pool.and_then(|pool| pool.fleet.as_ref()?.problem.clone()) != problem)
             {
                 tracing::warn!(pool = id, "{problem}");
             }
-            found(admin.report_fleet(&id, &FleetReport { replicas, problem }))?;
+            found(admin.report_fleet(
+                &id,
+                &FleetReport { replicas, problem, assessment: self.autoscaler.assessment(&id) },
+            ))?;
         }
         Ok(())
     }
@@ -123,7 +134,7 @@ impl Controller {
         let (mut staying, leaving): (Vec<_>, Vec<_>) =
             members.iter_mut().partition(|member| member.course == Course::Staying);
         let Some(launch) = launch else {
-            staying.iter_mut().for_each(|member| member.course = Course::Leaving);
+            staying.iter_mut().for_each(|member| member.leave());
             return Ok(());
         };
         let wanted = Wanted {
@@ -133,7 +144,7 @@ impl Controller {
         };
         let seen = Vec::from_iter(staying.iter().map(|member| member.seen(launch, pool)));
         let plan = plan(wanted, &seen, leaving.len(), free.len());
-        plan.leave.iter().for_each(|&index| staying[index].course = Course::Leaving);
+        plan.leave.iter().for_each(|&index| staying[index].leave());
         for index in 0..plan.start {
             let logs = (0..).map(|slot| self.logs.join(format!("{}.{slot}.log", launch.pool)));
             let log = logs
@@ -165,22 +176,19 @@ fn route(admin: &Client, members: &mut [Member], pool: Option<&Pool>) -> Result<
     for member in members {
         let ReplicaReport { url, phase, .. } = member.replica.report();
         let limit = Duration::from_millis(member.replica.order().launch.profile.drain_limit_ms());
-        match (member.course, listed(pool, &url)) {
+        match (&mut member.course, listed(pool, &url)) {
             (Course::Staying, None) if phase == Phase::Serving => drop(admin.add_engine(id, &url)?),
             (Course::Staying | Course::Stopping, _) => {}
-            (Course::Leaving, None) => member.stop(Instant::now() + limit),
-            (Course::Draining { since, .. }, None) => member.stop(since + limit),
-            (Course::Draining { since, confirmed }, Some(engine))
-                if since.elapsed() >= limit || is_idle(engine, confirmed) =>
-            {
-                admin.remove_engine(id, &url)?;
-                member.stop(since + limit);
-            }
-            (Course::Draining { confirmed: Some(_), .. }, Some(engine)) if engine.draining => {}
-            (course, Some(_)) => {
-                let confirmed = admin.set_draining(id, &url, true)?.unconfirmed.is_empty().then(Instant::now);
-                let since = if let Course::Draining { since, .. } = course { since } else { Instant::now() };
-                member.course = Course::Draining { since, confirmed };
+            (Course::Draining(since, drain), engine) => {
+                let deadline = *since + limit;
+                if let Some(engine) = engine {
+                    if !drain.advance(admin, id, engine)? && Instant::now() < deadline {
+                        continue;
+                    }
+                    admin.remove_engine(id, &url)?;
+                }
+                member.replica.stop(deadline);
+                member.course = Course::Stopping;
             }
         }
     }
@@ -192,12 +200,7 @@ fn route(admin: &Client, members: &mut [Member], pool: Option<&Pool>) -> Result<
 }
 
 fn listed<'a>(pool: Option<&'a Pool>, url: &str) -> Option<&'a Engine> {
-    pool?.engines.iter().find(|engine| engine.url == url)
-}
-
-fn is_idle(engine: &Engine, confirmed: Option<Instant>) -> bool {
-    let is_settled = engine.draining && confirmed.is_some_and(|at| at.elapsed() >= COUNTS_SETTLE);
-    is_settled && engine.proxies.iter().all(|view| view.open_requests == 0)
+    routing::listed(pool?, url)
 }
 
 impl Member {
@@ -211,16 +214,15 @@ impl Member {
         }
     }
 
-    fn stop(&mut self, by: Instant) {
-        self.replica.stop(by);
-        self.course = Course::Stopping;
+    fn leave(&mut self) {
+        self.course = Course::Draining(Instant::now(), Drain::default());
     }
 
     fn report(&self) -> ReplicaReport {
         let report = self.replica.report();
         match self.course {
             Course::Staying => report,
-            Course::Leaving | Course::Draining { .. } => ReplicaReport { phase: Phase::Draining, ..report },
+            Course::Draining(..) => ReplicaReport { phase: Phase::Draining, ..report },
             Course::Stopping => ReplicaReport { phase: Phase::Stopping, ..report },
         }
     }

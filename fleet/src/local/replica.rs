@@ -65,6 +65,7 @@ impl Replica {
         let port = Port::reserve((Ipv4Addr::LOCALHOST, 0).into())?;
         let report = ReplicaReport {
             url: format!("http://{}", port.address()),
+            pod: None,
             phase: Phase::Fetching,
             launch: order.launch.digest(),
             gpus: order.gpus.clone(),

@@ -11,6 +11,7 @@ mod rendezvous;
 mod replica;
 mod site;
 mod standing;
+mod waking;
 
 use std::{
     collections::HashMap,
@@ -181,14 +182,14 @@ impl Engines {
         self.table().in_service(pool).any(|replica| replica.address_for(model, endpoint).is_some())
     }
 
+    /// A pool that a request would wake counts, or no request could reach a proxy whose pools are all at zero.
     pub fn can_serve_any_model(&self) -> bool {
         let table = self.table();
         let Topology { models, pools } = &*table.topology;
         let has_model = |pool: &&Pool| models.iter().any(|served| pool.runs(&served.model));
-        pools
-            .iter()
-            .filter(has_model)
-            .any(|pool| table.in_service(&pool.id).any(|replica| replica.is_ready()))
+        pools.iter().filter(has_model).any(|pool| {
+            pool.wake_wait_ms.is_some() || table.in_service(&pool.id).any(|replica| replica.is_ready())
+        })
     }
 
     /// The line that a request must wait in, if the pool is saturated.

@@ -46,6 +46,8 @@ pub struct Replica {
     foreign: AtomicU64,
     /// This proxy's open requests in its last report.
     reported: AtomicU64,
+    /// All the requests that it had been sent by then.
+    reported_requests: AtomicU64,
     is_full: AtomicBool,
     verdict: ArcSwap<Result<Proven, Problem>>,
     pub(super) adapters: ArcSwap<Loaded>,
@@ -108,7 +110,7 @@ impl Replica {
             })
         };
         let problem = if contact.is_some() { Problem::Unproven } else { Problem::BadUrl };
-        let (easing_ms, foreign, reported, is_full) = Default::default();
+        let (easing_ms, foreign, reported, reported_requests, is_full) = Default::default();
         Self {
             pool,
             id: EngineId::of(&url),
@@ -117,6 +119,7 @@ impl Replica {
             easing_ms,
             foreign,
             reported,
+            reported_requests,
             is_full,
             verdict: ArcSwap::from_pointee(Err(problem)),
             adapters: ArcSwap::default(),
@@ -152,6 +155,12 @@ impl Replica {
         self.foreign.store(state.map_or(0, foreign), Relaxed);
         self.is_full.store(state.is_some_and(|state| state.is_full), Relaxed);
         own
+    }
+
+    /// Since the last call.
+    pub(super) fn take_sent(&self) -> u64 {
+        let total = self.total(|post| &post.requests);
+        total.saturating_sub(self.reported_requests.swap(total, Relaxed))
     }
 
     /// What others than this proxy have open there, as far as it knows.

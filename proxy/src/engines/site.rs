@@ -5,9 +5,9 @@ use std::{collections::HashMap, sync::Arc};
 use arc_swap::ArcSwap;
 use crossbeam::queue::ArrayQueue;
 use foldhash::fast::RandomState;
-use saltgate_core::load::{GroupLoad, Place, PoolLoad, PoolState};
+use saltgate_core::load::{GroupLoad, Place, PoolLoad, PoolState, Traffic};
 
-use super::Member;
+use super::{Member, waking::Porch};
 use crate::fairness::{Bounds, Line};
 
 /// Between two reports. At higher rates these are a sample, which shows the groups' shares as well.
@@ -15,13 +15,19 @@ const SAMPLES: usize = 2048;
 
 pub struct Site {
     pub line: Arc<Line>,
+    pub porch: Porch,
     places: ArcSwap<HashMap<u64, Place, RandomState>>,
     samples: ArrayQueue<GroupLoad>,
 }
 
 impl Site {
     pub(super) fn new(bounds: Bounds) -> Self {
-        Self { line: Line::new(bounds), places: ArcSwap::default(), samples: ArrayQueue::new(SAMPLES) }
+        Self {
+            line: Line::new(bounds),
+            porch: Porch::default(),
+            places: ArcSwap::default(),
+            samples: ArrayQueue::new(SAMPLES),
+        }
     }
 
     pub(super) fn place(&self, group: u64) -> Option<Place> {
@@ -47,7 +53,18 @@ impl Site {
             (sum.body_bytes, sum.spills) = (sum.body_bytes + body_bytes, sum.spills + spills);
         }
         let (tenants, spare) = self.line.follow(state.terms, now_ms);
-        PoolLoad { pool: state.pool, engines, groups: groups.into_values().collect(), tenants, spare }
+        let traffic = Traffic {
+            sent: members.iter().map(|member| member.replica.take_sent()).sum(),
+            ..self.porch.report()
+        };
+        PoolLoad {
+            pool: state.pool,
+            engines,
+            groups: groups.into_values().collect(),
+            tenants,
+            spare,
+            traffic,
+        }
     }
 
     /// Groups keep their places, where their caches are.

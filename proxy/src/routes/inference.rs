@@ -1,6 +1,10 @@
-//! `POST /v1/chat/completions` and `/v1/completions`: admit, wait if the pool is saturated, route, relay.
+//! `POST /v1/chat/completions` and `/v1/completions`: admit, wait if the pool is saturated or asleep, route, relay.
 
-use std::{panic::AssertUnwindSafe, time::Instant};
+use std::{
+    panic::AssertUnwindSafe,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Instant,
+};
 
 use futures_util::FutureExt;
 use pingora_core::protocols::http::ServerSession;
@@ -10,6 +14,7 @@ use super::{
     Handler, body, client_tag,
     headers::{add_notices, headers},
     reply::Reply,
+    turn::Wait,
     uploads::Upload,
 };
 use crate::{
@@ -32,7 +37,7 @@ impl Handler {
     ) -> Option<Reuse> {
         let (began, _open, mut request_id) = (Instant::now(), self.counters.open_request(), None);
         let admitting = AssertUnwindSafe(self.admit(&mut session, endpoint, &caller, &mut request_id));
-        let (Admitted { meter, request, served, max_tokens, lowered, .. }, upload) =
+        let (Admitted { meter, request, served, max_tokens, lowered, .. }, upload, is_asleep) =
             match admitting.catch_unwind().await {
                 Ok(Ok(admitted)) => admitted,
                 Ok(Err(refusal)) => return self.refuse(session, &refusal, None, Some(&caller)).await,
@@ -47,23 +52,26 @@ impl Handler {
         add_notices(&mut headers, model);
         self.services.cors.add_headers(session.req_header(), &mut headers);
         let (mut client, pool) = (Client::new(session, headers).await, served.pool_for(caller.tenant()));
-        let meter = match self.services.engines.saturated(pool) {
+        let wait = if is_asleep {
+            Some(Wait::Waking(pool, model))
+        } else {
+            self.services.engines.saturated(pool).map(Wait::Turn)
+        };
+        let meter = match wait {
             None => Box::new(meter),
             // Boxed, or every open stream would carry room for a wait.
-            Some(line) => {
-                match Box::pin(self.await_turn(line, &caller, &request, meter, &mut client)).await {
-                    Ok(meter) => meter,
-                    Err(refusal) => {
-                        let refusal = refusal?;
-                        drop((request, upload));
-                        self.note_refusal(&refusal, request_id, tag);
-                        if self.relay.is_leaving() {
-                            client.close_afterwards();
-                        }
-                        return Box::pin(Reply::refusal(&refusal, Vec::new()).answer_late(client)).await;
+            Some(wait) => match Box::pin(self.wait(wait, &caller, &request, meter, &mut client)).await {
+                Ok(meter) => meter,
+                Err(refusal) => {
+                    let refusal = refusal?;
+                    drop((request, upload));
+                    self.note_refusal(&refusal, request_id, tag);
+                    if self.relay.is_leaving() {
+                        client.close_afterwards();
                     }
+                    return Box::pin(Reply::refusal(&refusal, Vec::new()).answer_late(client)).await;
                 }
-            }
+            },
         };
         let engines = self.services.engines.route(pool, model, caller.sender(), &request);
         let job = Job {
@@ -106,14 +114,15 @@ impl Handler {
         reuse
     }
 
-    /// Sets `request_id` as soon as there is a usage record that a panic's reply should name.
+    /// Sets `request_id` as soon as there is a usage record that a panic's reply should name. Also returns whether
+    /// the request's pool has yet to wake.
     async fn admit<'a>(
         &'a self,
         session: &mut ServerSession,
         endpoint: Endpoint,
         caller: &'a Caller,
         request_id: &mut Option<RequestId>,
-    ) -> Result<(Admitted, Upload<'a>), Refusal> {
+    ) -> Result<(Admitted, Upload<'a>, bool), Refusal> {
         let (services, _arriving) = (&*self.services, self.counters.arriving_request());
         if self.relay.is_interrupted() {
             return Err(Refusal::ShuttingDown);
@@ -131,8 +140,11 @@ impl Handler {
             let parsed = tokio::task::spawn_blocking(move || Request::parse(endpoint, body)).await;
             parsed.map_err(|_| Refusal::Internal).inspect_err(|_| self.counters.panicked())??
         };
+        let is_asleep = AtomicBool::new(false);
         let has_engine = |served: &Served| {
-            services.engines.can_serve(served.pool_for(caller.tenant()), &served.model, endpoint)
+            let pool = served.pool_for(caller.tenant());
+            services.engines.can_serve(pool, &served.model, endpoint)
+                || services.engines.wake_wait(pool).inspect(|_| is_asleep.store(true, Relaxed)).is_some()
         };
         let admitted = services.gate.admit(caller, request, has_engine).await?;
         if admitted.counted {
@@ -148,6 +160,6 @@ impl Handler {
                 .write_upstream(&Stamp { model: "", max_tokens: 1, salt, priority: 0 }, &mut upstream);
             panic!("{}", String::from_utf8_lossy(&upstream));
         }
-        Ok((admitted, upload))
+        Ok((admitted, upload, is_asleep.into_inner()))
     }
 }

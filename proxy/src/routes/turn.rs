@@ -1,9 +1,10 @@
-//! An admitted request's wait for its turn at a saturated pool.
+//! An admitted request's wait: for its turn at a saturated pool, or for a pool to wake.
 
 use std::sync::Arc;
 
 use saltgate_core::{
-    ids::RequestId,
+    catalog::Model,
+    ids::{PoolId, RequestId},
     usage::{Outcome, Progress},
 };
 
@@ -15,6 +16,11 @@ use crate::{
     relay::{Client, Metering},
     request::Request,
 };
+
+pub enum Wait<'a> {
+    Turn(Arc<Line>),
+    Waking(&'a PoolId, &'a Model),
+}
 
 /// Also counts what the request is served against its tenant's share.
 struct InTurn {
@@ -42,21 +48,32 @@ impl Metering for InTurn {
 }
 
 impl Handler {
-    /// The error is None if the client has left. A request that does not get its turn costs nothing.
-    pub(super) async fn await_turn(
+    /// The error is None if the client has left. A request that waits in vain costs nothing.
+    pub(super) async fn wait(
         &self,
-        line: Arc<Line>,
+        wait: Wait<'_>,
         caller: &Caller,
         request: &Request,
         mut meter: Meter,
         client: &mut Client,
     ) -> Result<Box<dyn Metering>, Option<Refusal>> {
         meter.enqueue();
-        let mut turn = tokio::select! {
+        let waiting = async {
+            match wait {
+                Wait::Turn(line) => {
+                    line.wait(caller.settings(), request).await.map(Some).ok_or(Refusal::Saturated)
+                }
+                Wait::Waking(pool, model) => {
+                    let is_awake = self.services.engines.wake(pool, model, request.endpoint()).await;
+                    is_awake.then_some(None).ok_or(Refusal::Waking)
+                }
+            }
+        };
+        let turn = tokio::select! {
             biased;
             () = client.gone() => return Err(None),
             () = self.relay.interruption() => return Err(Some(Refusal::ShuttingDown)),
-            turn = line.wait(caller.settings(), request) => turn.ok_or(Refusal::Saturated)?,
+            turn = waiting => turn?,
         };
         match meter.cutoff() {
             Some(Cutoff::KeyRevoked) => return Err(Some(Refusal::InvalidKey)),
@@ -64,6 +81,7 @@ impl Handler {
             None => {}
         }
         meter.dequeue();
+        let Some(mut turn) = turn else { return Ok(Box::new(meter)) };
         turn.take();
         Ok(Box::new(InTurn { meter, turn }))
     }

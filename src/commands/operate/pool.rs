@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::{
     output::{Column, Output, number, table, text, warn_unconfirmed},
+    scaling,
     values::{Setting, change, or_none},
 };
 
@@ -25,9 +26,6 @@ const POOLS: &[Column] = &[
 
 const RESERVATIONS: &[Column] =
     &[text("pool"), text("tenant"), number("percent"), number("cache_tokens"), number("sold_percent")];
-
-const REPLICAS: &[Column] =
-    &[text("pool"), text("url"), text("phase"), text("gpus"), number("failures"), text("problem")];
 
 const ENGINES: &[Column] = &[
     text("pool"),
@@ -76,6 +74,13 @@ pub enum Action {
     List,
     /// Show one pool
     Show { pool: String },
+    /// Show how many replicas a pool is to have, and the autoscaler's decisions with their reasons
+    Status {
+        pool: String,
+        /// How many decisions to show
+        #[arg(long, value_name = "N", default_value_t = 20)]
+        last: usize,
+    },
     /// Add an engine, or end its draining. Each proxy proves its isolation before using it
     AddEngine(Member),
     /// Send an engine no new request, and let it finish those it has
@@ -158,6 +163,7 @@ pub fn run(action: Action, client: &Client, output: Output) -> anyhow::Result<()
             let pool = client.pool(&pool)?;
             output.either(&pool, || describe(slice::from_ref(&pool)))
         }
+        Action::Status { pool, last } => scaling::status(client, &pool, last, output),
         Action::AddEngine(Member { pool, engine }) => changed(client.add_engine(&pool, &engine)?),
         Action::Drain(Member { pool, engine }) => changed(client.set_draining(&pool, &engine, true)?),
         Action::Readmit(Member { pool, engine }) => changed(client.readmit_engine(&pool, &engine)?),
@@ -187,22 +193,8 @@ fn describe(pools: &[Pool]) -> anyhow::Result<String> {
     if !reservations.is_empty() {
         tables.push(table(RESERVATIONS, &reservations)?);
     }
-    let replicas = Vec::from_iter(pools.iter().filter(|pool| pool.local.is_some()).flat_map(replica_rows));
-    if !replicas.is_empty() {
-        tables.push(table(REPLICAS, &replicas)?);
-    }
+    tables.extend(scaling::replicas(pools)?);
     Ok(tables.join("\n"))
-}
-
-fn replica_rows(pool: &Pool) -> Vec<Value> {
-    let problem = pool
-        .fleet
-        .as_ref()
-        .map_or(Some("no `saltgate fleet` reports on it"), |fleet| fleet.problem.as_deref());
-    let replicas = pool.fleet.iter().flat_map(|fleet| &fleet.replicas).map(|replica| json!(replica));
-    let mut rows = Vec::from_iter(replicas.chain(problem.map(|problem| json!({"problem": problem}))));
-    rows.iter_mut().for_each(|row| row["pool"] = pool.id.as_str().into());
-    rows
 }
 
 fn row(pool: &Pool, engine: &Engine) -> Value {

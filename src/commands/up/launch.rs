@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Context;
 use saltgate_admin::{
-    Client, Local, Prices,
+    Client, Prices, Sizing,
     file::{self, Apply, Capability, Catalog},
 };
 use saltgate_core::profile::{Profile, SIMULATOR, TESTED_ENGINE};
@@ -76,7 +76,7 @@ impl LaunchArgs {
         let mut pool = current
             .pools
             .remove(&model.pool)
-            .unwrap_or(file::Pool { local: Some(Local { replicas: 1 }), ..file::Pool::default() });
+            .unwrap_or(file::Pool { local: Some(Sizing::fixed(1)), ..file::Pool::default() });
         let hardware = match self.hardware.clone().or(pool.hardware) {
             Some(hardware) => hardware,
             None => inventory::hardware_class(inventory::gpus()?.first()),

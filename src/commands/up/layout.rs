@@ -46,7 +46,7 @@ impl Layout {
     pub fn new(args: &Args) -> anyhow::Result<Self> {
         let dir = fs::canonicalize(&args.dir)?;
         ensure!(dir.to_str().is_some(), "the path {} is not UTF-8", dir.display());
-        let Config { proxy, control, fleet } = load(args, &dir)?;
+        let Config { proxy, control, fleet, .. } = load(args, &dir)?;
         proxy.check()?;
         fleet.check()?;
         ensure!(

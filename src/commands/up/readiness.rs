@@ -53,8 +53,9 @@ pub fn wait_until_serving(
                 anyhow::bail!("the model does not launch: {problem}");
             }
         }
-        let is_launching =
-            own.iter().any(|pool| pool.local.is_some() && !pool.engines.iter().any(Engine::is_ready));
+        let is_launching = own.iter().any(|pool| {
+            pool.local.is_some() && pool.target_replicas > 0 && !pool.engines.iter().any(Engine::is_ready)
+        });
         let engines_of =
             |pool: &str| pools.iter().find(|other| other.id == pool).map_or(&[][..], |pool| &pool.engines);
         let connected = |name: &String| {

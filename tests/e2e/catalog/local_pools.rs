@@ -105,7 +105,10 @@ fn a_new_profile_rolls_out_with_no_failed_request_and_a_stop_leaves_routing_firs
     stack.apply(catalog(4)).ok();
     let old = stack.wait_serving("m", 2);
     throughout(
-        || ask(&stack, &tester, "m").expect(200),
+        || {
+            let stream = json!({"model": "m", "prompt": "Count.", "stream": true, "max_tokens": 100, "ignore_eos": true});
+            assert!(stack.client().with_key(&tester.key).post(COMPLETIONS, &stream).expect(200).is_done());
+        },
         || {
             stack.apply(catalog(8)).ok();
             wait_until("the old engines have gone", || !old.iter().any(is_running));

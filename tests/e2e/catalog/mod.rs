@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::harness::*;
 
 /// A sweep of a second or two, which a busy machine passes too.
-const QUICK: &str = "--repeats 1 --min-requests 4 --max-concurrency 2 --prompt-tokens 32 --output-tokens 4 \
+pub const QUICK: &str = "--repeats 1 --min-requests 4 --max-concurrency 2 --prompt-tokens 32 --output-tokens 4 \
                      --no-kv-probe --slo ttft=30000";
 
 fn ask(stack: &Stack, tenant: &Tenant, model: &str) -> Reply {

@@ -298,7 +298,14 @@ impl World {
             }
             let engines =
                 (0..ENGINES).map(|engine| (EngineId::of(&url(engine)), proxy.open[engine])).collect();
-            let load = PoolLoad { pool: state.pool, engines, groups: Vec::new(), tenants, spare };
+            let load = PoolLoad {
+                pool: state.pool,
+                engines,
+                groups: Vec::new(),
+                tenants,
+                spare,
+                traffic: Default::default(),
+            };
             self.loads.report(session, vec![load], self.now_ms);
         }
     }

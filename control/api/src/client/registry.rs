@@ -50,6 +50,23 @@ impl Client {
         self.put(&["pools", pool, "fleet"], report)
     }
 
+    pub fn claim_pool(&self, pool: &str, claim: &Claim) -> Result<Changed<Pool>> {
+        self.put(&["pools", pool, "kubernetes"], claim)
+    }
+
+    pub fn give_up_pool(&self, pool: &str) -> Result<Changed<Pool>> {
+        self.bare(Method::DELETE, &["pools", pool, "kubernetes"])
+    }
+
+    /// Oldest first.
+    pub fn decisions(&self, pool: &str) -> Result<Vec<Decision>> {
+        self.all(&["pools", pool, "decisions"])
+    }
+
+    pub fn add_decision(&self, pool: &str, new: &NewDecision) -> Result<Changed<Decision>> {
+        self.post(&["pools", pool, "decisions"], new)
+    }
+
     pub fn readmit_engine(&self, pool: &str, url: &str) -> Result<Changed<Pool>> {
         self.bare(Method::POST, &["pools", pool, "engines", url, "readmit"])
     }

@@ -12,12 +12,10 @@ use super::export;
 use crate::{
     db::Sql,
     registry::{
-        Edit, Error, Result, adapters, check, lifecycle, models, pools, prices, revisions,
+        Edit, Error, Result, adapters, lifecycle, models, pools, prices, revisions, scaling,
         tokenizers::{self, Loaded},
     },
 };
-
-const MAX_REPLICAS: i32 = 256;
 
 /// The sources that `wanted` gives a model and `current` does not. The others keep what they loaded then.
 pub fn tokenizers_to_load<'a>(wanted: &'a Catalog, current: &Catalog) -> BTreeSet<&'a str> {
@@ -102,16 +100,8 @@ async fn lay_pool(edit: &mut Edit, id: &str, pool: &file::Pool, old: Option<&fil
     if old.is_none() {
         pools::create(edit, &NewPool { id: id.to_owned(), ..NewPool::default() }).await?;
     }
-    let replicas = pool
-        .local
-        .map(|local| check::within("local.replicas", local.replicas, 0..=MAX_REPLICAS))
-        .transpose()?;
-    edit.db
-        .execute(
-            "UPDATE pools SET hardware = $2, local_replicas = $3 WHERE id = $1",
-            &[&id, &pool.hardware, &replicas],
-        )
-        .await?;
+    edit.db.execute("UPDATE pools SET hardware = $2 WHERE id = $1", &[&id, &pool.hardware]).await?;
+    scaling::set_local(edit, id, pool.local).await?;
     if old.is_some_and(|old| old.owner.is_some() && old.owner != pool.owner) {
         let shared = PoolChange { owner: Some(None), models: Some(Vec::new()), ..PoolChange::default() };
         pools::change(edit, id, &shared).await?;
@@ -136,6 +126,7 @@ async fn settle_pool(edit: &mut Edit, id: &str, wanted: &file::Pool) -> Result<(
         pools::change(edit, id, &change).await?;
     }
     let Some(engines) = &wanted.engines else { return Ok(()) };
+    scaling::refuse_claimed(&pool)?;
     let wanted = engines.iter().map(|url| pools::origin(url)).collect::<Result<BTreeSet<_>>>()?;
     let present = BTreeSet::from_iter(pool.engines.into_iter().map(|engine| engine.url));
     for url in wanted.difference(&present) {

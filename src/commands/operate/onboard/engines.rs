@@ -39,7 +39,7 @@ pub fn wait_until_routed(client: &Client, pool: &str, model: &str) -> anyhow::Re
     }
 }
 
-/// Returns once a local pool has just the replicas that it should, all of this launch and all answering.
+/// Returns once a pool that saltgate launches has just the replicas that it should, all of this launch and all answering.
 fn wait_until_launched(client: &Client, launch: &Launch) -> anyhow::Result<Pool> {
     let (mut heard_at, mut said, mut first_failures) = (Instant::now(), String::new(), None);
     loop {
@@ -48,7 +48,7 @@ fn wait_until_launched(client: &Client, launch: &Launch) -> anyhow::Result<Pool>
         ensure!(wanted > 0, "the pool {} is to have no replicas", pool.id);
         ensure!(
             heard_at.elapsed() < FLEET_LIMIT,
-            "no `saltgate fleet` reports on the local pool {}",
+            "no `saltgate fleet` or `saltgate controller` reports on the pool {}",
             pool.id
         );
         if let Some(fleet) = &pool.fleet {

@@ -1,4 +1,4 @@
-//! Keeps the files of the local pools' adapters in the cache, and removes those of an adapter that has gone.
+//! Keeps the files of a node's adapters in the cache, and removes those of an adapter that has gone.
 
 use std::{
     collections::HashMap,

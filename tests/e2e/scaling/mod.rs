@@ -1,0 +1,5 @@
+//! The autoscaler on local pools, its rehearsal, and the sidecar.
+
+mod pools;
+mod sidecar;
+mod simulate;
