@@ -42,8 +42,14 @@ pub struct Cluster {
     pub pods: Store<Pod>,
     runtime: Handle,
     owned: HashMap<&'static str, (Api<DynamicObject>, Store<DynamicObject>)>,
-    /// By UID: what was last asked of an object, and what it then was. The two differ by the API server's defaults.
-    written: HashMap<String, [Digest; 2]>,
+    /// By kind and name, in this round and in the one before.
+    written: [HashMap<(String, String), Written>; 2],
+}
+
+/// The two differ by the API server's defaults.
+struct Written {
+    asked: Digest,
+    stored: Digest,
 }
 
 impl Cluster {
@@ -63,7 +69,7 @@ impl Cluster {
             owned: owned.collect::<anyhow::Result<_>>()?,
             pods: follow(runtime, Api::default_namespaced(client.clone()), (), own, news.clone())?,
             runtime: runtime.clone(),
-            written: HashMap::new(),
+            written: Default::default(),
             client,
         })
     }
@@ -100,7 +106,7 @@ impl Cluster {
         self.owned[kind].1.find(|object| object.metadata.name.as_deref() == Some(name))
     }
 
-    pub fn scale(&mut self, deployment: &DynamicObject, replicas: u32) -> anyhow::Result<()> {
+    pub fn scale(&self, deployment: &DynamicObject, replicas: u32) -> anyhow::Result<()> {
         if deployment.data["spec"]["replicas"] != replicas {
             let patch = Patch::Merge(json!({"spec": {"replicas": replicas}}));
             self.call(self.owned[DEPLOYMENT.1].0.patch(
@@ -108,7 +114,6 @@ impl Cluster {
                 &PatchParams::default(),
                 &patch,
             ))?;
-            self.written.remove(&deployment.uid().unwrap_or_default());
         }
         Ok(())
     }
@@ -124,54 +129,54 @@ impl Cluster {
     /// Creates the object, or replaces its whole spec: a patch would keep what someone has added. Returns whether
     /// that undid another's change.
     pub fn keep(&mut self, wanted: Value) -> anyhow::Result<bool> {
-        let (asked, mut wanted) =
-            (Digest::of_json(&wanted), serde_json::from_value::<DynamicObject>(wanted)?);
-        let (name, kind) =
-            (wanted.name_any(), wanted.types.as_ref().map(|types| types.kind.clone()).unwrap_or_default());
-        let (api, store) = &self.owned[kind.as_str()];
-        let is_as_written =
-            |found: &DynamicObject| self.last(found) == Some(&[asked.clone(), essence(found)]);
-        if store.find(|found| found.name_any() == name).is_some_and(|found| is_as_written(&found)) {
+        let (asked, wanted) = (Digest::of_json(&wanted), serde_json::from_value::<DynamicObject>(wanted)?);
+        let key =
+            (wanted.types.as_ref().map(|types| types.kind.clone()).unwrap_or_default(), wanted.name_any());
+        let ((kind, name), [now, before]) = (&key, &mut self.written);
+        now.extend(before.remove_entry(&key));
+        let ((api, store), last) = (&self.owned[kind.as_str()], self.written[0].get(&key));
+        let is_as_written = |found: &DynamicObject| {
+            last.is_some_and(|last| last.asked == asked && last.stored == essence(found))
+        };
+        if store.find(|found| found.name_any() == *name).is_some_and(|found| is_as_written(&found)) {
             return Ok(false);
         }
-        let (params, mut is_drift) =
-            (PostParams { field_manager: Some(MANAGER_LABEL.1.into()), ..PostParams::default() }, false);
-        let written = match self.call(api.get(&name))? {
+        // The watch may lag, and does not show an object that has lost its labels.
+        let found = self.call(api.get(name))?;
+        let is_drift =
+            last.is_some_and(|last| found.as_ref().is_none_or(|found| last.stored != essence(found)));
+        let params = PostParams { field_manager: Some(MANAGER_LABEL.1.into()), ..PostParams::default() };
+        let stored = match found {
             None => self.call(api.create(&params, &wanted)),
             Some(found) if is_as_written(&found) || found.metadata.deletion_timestamp.is_some() => Ok(None),
             Some(found) => {
-                let is_labelled =
-                    found.labels().get(MANAGER_LABEL.0).is_some_and(|manager| manager == MANAGER_LABEL.1);
-                let is_owned =
-                    found.owner_references().iter().any(|owner| wanted.owner_references().contains(owner));
-                ensure!(is_labelled || is_owned, "the {kind} {name} is someone else's");
-                is_drift = self.last(&found).is_some_and(|[_, was]| *was != essence(&found));
-                if let Some(at) = found.data["spec"]["template"]["metadata"]["annotations"].get(RESTARTED_AT)
-                {
-                    wanted.data["spec"]["template"]["metadata"]["annotations"][RESTARTED_AT] = at.clone();
-                }
-                let own = std::mem::replace(&mut wanted.metadata, found.metadata);
-                wanted.labels_mut().extend(own.labels.unwrap_or_default());
-                wanted.metadata.owner_references = own.owner_references;
-                self.call(api.replace(&name, &params, &wanted))
+                in_place_of(found, wanted).and_then(|wanted| self.call(api.replace(name, &params, &wanted)))
             }
         };
-        let Some(written) = written.with_context(|| format!("cannot write the {kind} {name}"))? else {
+        let Some(stored) = stored.with_context(|| format!("cannot write the {kind} {name}"))? else {
             return Ok(false);
         };
-        self.written.insert(written.uid().unwrap_or_default(), [asked, essence(&written)]);
+        self.written[0].insert(key, Written { asked, stored: essence(&stored) });
         Ok(is_drift)
     }
 
-    fn last(&self, object: &DynamicObject) -> Option<&[Digest; 2]> {
-        self.written.get(object.metadata.uid.as_ref()?)
+    /// Forgets the objects that the last round did not keep.
+    pub fn begin_round(&mut self) {
+        self.written[1] = std::mem::take(&mut self.written[0]);
     }
+}
 
-    pub fn forget_deleted(&mut self) {
-        let objects = self.owned.values().flat_map(|(_, store)| store.state());
-        let kept = objects.filter_map(|object| self.written.remove_entry(object.metadata.uid.as_ref()?));
-        self.written = Vec::from_iter(kept).into_iter().collect();
+fn in_place_of(found: DynamicObject, mut wanted: DynamicObject) -> anyhow::Result<DynamicObject> {
+    let is_labelled = found.labels().get(MANAGER_LABEL.0).is_some_and(|manager| manager == MANAGER_LABEL.1);
+    let is_owned = found.owner_references().iter().any(|owner| wanted.owner_references().contains(owner));
+    ensure!(is_labelled || is_owned, "one of that name is someone else's");
+    if let Some(at) = found.data["spec"]["template"]["metadata"]["annotations"].get(RESTARTED_AT) {
+        wanted.data["spec"]["template"]["metadata"]["annotations"][RESTARTED_AT] = at.clone();
     }
+    let own = std::mem::replace(&mut wanted.metadata, found.metadata);
+    wanted.labels_mut().extend(own.labels.unwrap_or_default());
+    wanted.metadata.owner_references = own.owner_references;
+    Ok(wanted)
 }
 
 /// All that the controller sets.

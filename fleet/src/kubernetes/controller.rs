@@ -73,7 +73,7 @@ impl<'a> Controller<'a> {
             .retain(|digest, _| view.launches.iter().any(|launch| launch.revision.digest == *digest));
         self.wards
             .retain(|uid, _| resources.iter().any(|resource| resource.metadata.uid.as_ref() == Some(uid)));
-        self.cluster.forget_deleted();
+        self.cluster.begin_round();
         for resource in &resources {
             if !may_act() {
                 return Ok(());

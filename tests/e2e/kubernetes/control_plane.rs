@@ -176,7 +176,7 @@ pub fn path(what: &str) -> String {
 impl Drop for ControlPlane {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("{}", self.kubectl("get pods,modelpools,events -o wide").stdout);
+            eprintln!("{}", self.kubectl("get pods,modelpools -o wide").stdout);
             for entry in fs::read_dir(self.shelf.path("logs")).into_iter().flatten().flatten() {
                 let log = fs::read_to_string(entry.path()).unwrap_or_default();
                 let tail = Vec::from_iter(log.lines().rev().take(8)).into_iter().rev();

@@ -66,7 +66,7 @@ pub fn with_install(steps: impl FnOnce(&Install)) {
         for line in ["tenant create acme --tester", "credit add acme 100"] {
             install.cli(line).ok();
         }
-        install.proxy = install.proxy.with_key(text(&install.cli("key create acme --json").json()["secret"]));
+        install.proxy = install.proxy.with_key(text(&install.cli("key create acme --json").json()["key"]));
         install.stage("llama-70b", json!({}));
         install.stage("wide", json!({"maxModelLen": 2_000_000}));
         steps(&install);

@@ -163,7 +163,7 @@ fn drift_is_repaired(install: &Install) {
     plane.kubectl(r#"patch networkpolicy pool-llama-70b.api --type=merge -p {"spec":{"ingress":[{}]},"metadata":{"labels":null}}"#).ok();
     plane.kubectl("delete service pool-llama-70b").ok();
     wait_until("all three are as they were", || specs() == before);
-    wait_until("both changes are reported", || events(install, "DriftRepaired").len() == 2);
+    wait_until("each is reported", || events(install, "DriftRepaired").len() == 3);
     wait_for_replicas(install, 1);
     install.wait_for_reason(POOL, "Ready", "Serving");
 }

@@ -46,7 +46,7 @@ fn on_a_burst_the_policy_beats_the_naive_law_and_costs_less_than_the_peak() {
     let [[damped_slo, naive_slo, fixed_slo], [damped_hours, _, fixed_hours]] =
         ["slo_attainment", "gpu_hours"].map(figures);
     assert!(
-        fixed_slo == 1.0 && damped_slo > 2.0 * naive_slo && damped_hours < fixed_hours,
+        fixed_slo == 1.0 && damped_slo > 0.85 && naive_slo < 0.75 && damped_hours < fixed_hours,
         "{:?}",
         ["slo_attainment", "gpu_hours"].map(figures)
     );

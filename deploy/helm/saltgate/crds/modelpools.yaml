@@ -67,12 +67,13 @@ spec:
                         pipeline: { type: integer, minimum: 1, maximum: 1024, default: 1 }
                         data: { type: integer, minimum: 1, maximum: 1024, default: 1 }
                         expert: { type: boolean, default: false }
-                    dtype: { type: string, nullable: true, enum: [bfloat16, float16, float32, null] }
+                    # Patterns, since the API server holds null to an enum too.
+                    dtype: { type: string, nullable: true, pattern: "^(bfloat16|float16|float32)$" }
                     quantization:
                       type: string
                       nullable: true
-                      enum: [awq, awq_marlin, gptq, gptq_marlin, compressed-tensors, fp8, modelopt, modelopt_fp4, mxfp4, null]
-                    kvCacheDtype: { type: string, nullable: true, enum: [fp8, fp8_e4m3, fp8_e5m2, null] }
+                      pattern: "^(awq|awq_marlin|gptq|gptq_marlin|compressed-tensors|fp8|modelopt|modelopt_fp4|mxfp4)$"
+                    kvCacheDtype: { type: string, nullable: true, pattern: "^(fp8|fp8_e4m3|fp8_e5m2)$" }
                     maxModelLen: { type: integer, minimum: 1 }
                     gpuMemoryUtilization: { type: number, minimum: 0, exclusiveMinimum: true, maximum: 1 }
                     kvCacheBytes: { type: integer, minimum: 1048576 }
