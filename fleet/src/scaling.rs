@@ -22,19 +22,22 @@ impl Autoscaler {
     }
 
     /// Takes one look at a pool. A decision is recorded before it goes into the launch, so a successor starts from it.
+    /// `fallen` engines are out of routing for a fault, so their load is unknown.
     pub fn steer(
         &mut self,
         admin: &Client,
         pool: &Pool,
         launch: &mut Launch,
+        fallen: usize,
     ) -> Result<Option<Decision>, Error> {
         let Some((sizing, bounds)) = pool.sizing().zip(launch.bounds) else { return Ok(None) };
         if !self.scalers.contains_key(&pool.id) {
-            let capacity = admin.decisions(&pool.id)?.pop().and_then(|last| last.requests_per_second);
-            self.scalers.insert(pool.id.clone(), Scaler::new(capacity));
+            let throughput = admin.decisions(&pool.id)?.pop().and_then(|last| last.throughput);
+            self.scalers.insert(pool.id.clone(), Scaler::new(throughput));
         }
         let sizing = Sizing { replicas: Replicas { min: bounds.clamp(reserved(pool)), ..bounds }, ..sizing };
-        let sample = Sample::of(pool, self.origin.elapsed().as_millis() as u64);
+        let mut sample = Sample::of(pool, self.origin.elapsed().as_millis() as u64);
+        sample.engines.extend(vec![None; fallen]);
         let scaler = self.scalers.get_mut(&pool.id);
         let Some(new) = scaler.and_then(|scaler| scaler.step(&sizing, pool.target_replicas, sample)) else {
             return Ok(None);

@@ -12,7 +12,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use axum::{
     Router,
     extract::State,
@@ -28,6 +28,7 @@ use serde_json::Value;
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
+    sync::SetOnce,
     time::{Instant, sleep},
 };
 use tokio_util::sync::CancellationToken;
@@ -46,10 +47,10 @@ const POLL: Duration = Duration::from_millis(200);
 pub struct Settings {
     pub engine: Url,
     pub listen: SocketAddr,
-    /// While the engine reports another, `/metrics` fails.
+    /// An engine that reports another ends the sidecar with an error, and so its pod is never ready.
     pub engine_version: Option<String>,
-    /// With it, SIGTERM begins a drain, at whose end this is written.
-    pub drained_file: Option<PathBuf>,
+    /// Exists from the first good scrape until the end of the drain that SIGTERM begins.
+    pub serving_file: Option<PathBuf>,
     /// How long a drain waits for the controller's word.
     pub routing_wait: Duration,
 }
@@ -57,7 +58,8 @@ pub struct Settings {
 struct Sidecar {
     settings: Settings,
     http: Client,
-    has_version: AtomicBool,
+    has_served: AtomicBool,
+    fault: SetOnce<String>,
     is_unrouted: AtomicBool,
 }
 
@@ -66,30 +68,38 @@ pub fn run(settings: Settings, listening: impl FnOnce(SocketAddr)) -> anyhow::Re
     ensure!(settings.engine.scheme() == "http", "the engine's URL must start with http://");
     let http = Client::builder().no_proxy().tls_certs_only([]).redirect(redirect::Policy::none());
     let http = http.pool_idle_timeout(IDLE).timeout(ANSWER_LIMIT).build()?;
-    let sidecar = Arc::new(Sidecar { settings, http, has_version: false.into(), is_unrouted: false.into() });
+    let sidecar = Arc::new(Sidecar {
+        settings,
+        http,
+        has_served: false.into(),
+        fault: SetOnce::new(),
+        is_unrouted: false.into(),
+    });
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let Settings { listen, drained_file, .. } = &sidecar.settings;
+        let Settings { listen, serving_file, .. } = &sidecar.settings;
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let listener =
             TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
-        drained_file.iter().for_each(|stale| drop(fs::remove_file(stale)));
         listening(listener.local_addr()?);
         let routes = Router::new().route("/metrics", get(metrics)).with_state(sidecar.clone());
         tokio::spawn(http::serve(listener, None, routes, CancellationToken::new()));
         let terminated = tokio::select! {
             _ = terminate.recv() => true,
             _ = interrupt.recv() => false,
+            fault = sidecar.fault.wait() => bail!(fault.clone()),
         };
-        let Some(file) = drained_file.as_ref().filter(|_| terminated) else { return Ok(()) };
+        let Some(file) = serving_file.as_ref().filter(|file| terminated && file.exists()) else {
+            return Ok(());
+        };
         sidecar.drain().await;
-        fs::write(file, "").with_context(|| format!("cannot write {}", file.display()))
+        fs::remove_file(file).with_context(|| format!("cannot remove {}", file.display()))
     })
 }
 
 async fn metrics(State(sidecar): State<Arc<Sidecar>>, headers: HeaderMap) -> Response {
     sidecar.is_unrouted.fetch_or(headers.contains_key(UNROUTED_HEADER), Relaxed);
-    match sidecar.check_version().and_then(|()| sidecar.get("/metrics")).await {
+    match sidecar.meet().and_then(|()| sidecar.get("/metrics")).await {
         Ok(text) => ([(CONTENT_TYPE, PROMETHEUS_TEXT)], text).into_response(),
         Err(error) => (StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}\n")).into_response(),
     }
@@ -103,17 +113,24 @@ impl Sidecar {
             .with_context(|| format!("{path} has more than {MAX_REPLY_BYTES} bytes"))
     }
 
-    async fn check_version(&self) -> anyhow::Result<()> {
-        let Some(wanted) = self.settings.engine_version.as_ref().filter(|_| !self.has_version.load(Relaxed))
-        else {
+    /// Comes before the first scrape that could make the pod ready.
+    async fn meet(&self) -> anyhow::Result<()> {
+        if self.has_served.load(Relaxed) {
             return Ok(());
-        };
-        let version = serde_json::from_slice::<Value>(&self.get("/version").await?)?["version"].take();
-        ensure!(
-            version == **wanted,
-            "the engine's version is {version}, and the profile's engineVersion {wanted}"
-        );
-        self.has_version.store(true, Relaxed);
+        } else if let Some(wanted) = &self.settings.engine_version {
+            let version = serde_json::from_slice::<Value>(&self.get("/version").await?)?["version"].take();
+            if version != **wanted {
+                let fault =
+                    format!("the engine's version is {version}, and the profile's engineVersion is {wanted}");
+                drop(self.fault.set(fault.clone()));
+                bail!(fault);
+            }
+        }
+        self.get("/health").await?;
+        if let Some(file) = &self.settings.serving_file {
+            fs::write(file, "").with_context(|| format!("cannot write {}", file.display()))?;
+        }
+        self.has_served.store(true, Relaxed);
         Ok(())
     }
 

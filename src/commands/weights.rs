@@ -123,6 +123,7 @@ pub fn fetch(args: FetchArgs) -> anyhow::Result<()> {
 pub fn keep(args: KeepArgs) -> anyhow::Result<()> {
     // As a container's first process, it would ignore a signal that it does not handle.
     ctrlc::set_handler(|| std::process::exit(0))?;
+    args.ready_file.iter().for_each(|stale| drop(fs::remove_file(stale)));
     let cache = args.cache.open()?;
     let fetch = |(digest, mirror): &(Digest, String)| {
         with_progress("fetch", |progress| cache.fetch(digest, mirror, progress))

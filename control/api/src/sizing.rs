@@ -150,8 +150,9 @@ pub struct Claim {
 /// What proxies and engines have reported of a pool. The totals start again with each leader.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Demand {
-    /// How many proxies report now.
+    /// How many proxies report now, and how many that may be serving do not.
     pub proxies: u32,
+    pub silent_proxies: u32,
     /// Requests that they have open on engines in service.
     pub open: u64,
     /// Requests that wait for the pool to wake.
@@ -189,8 +190,15 @@ pub struct NewDecision {
     pub detail: String,
     /// From the order until every proxy routed to that many replicas.
     pub cold_start_ms: Option<u64>,
-    /// What one replica has been seen to serve.
-    pub requests_per_second: Option<f64>,
+    pub throughput: Option<Throughput>,
+}
+
+/// What one replica has been seen to serve while it had a queue, and how many requests it then ran at once.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Throughput {
+    pub requests_per_second: f64,
+    pub running: f64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -202,7 +210,7 @@ pub struct Decision {
     pub reason: Reason,
     pub detail: String,
     pub cold_start_ms: Option<u64>,
-    pub requests_per_second: Option<f64>,
+    pub throughput: Option<Throughput>,
 }
 
 #[cfg(test)]

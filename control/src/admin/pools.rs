@@ -16,6 +16,7 @@ use super::{
 use crate::{
     changes::Operation,
     registry::{pools, reservations},
+    sync::ProxyState,
 };
 
 pub fn routes() -> Routes {
@@ -140,7 +141,9 @@ async fn with_reports(leader: &Leader, mut applied: Applied<Pool>) -> Reply<Pool
 
 async fn add_reports(leader: &Leader, pools: &mut [Pool]) {
     let mut views = HashMap::<_, Vec<_>>::new();
-    for proxy in leader.hub.proxies().await {
+    let proxies = leader.hub.proxies().await;
+    let silent = proxies.iter().filter(|proxy| proxy.state != ProxyState::Connected).count() as u32;
+    for proxy in proxies {
         for report in proxy.engines {
             views.entry((report.pool.to_string(), report.url)).or_default().push(EngineView {
                 proxy: proxy.name.clone(),
@@ -160,6 +163,7 @@ async fn add_reports(leader: &Leader, pools: &mut [Pool]) {
         let Some(mut summary) = summaries.remove(pool.id.as_str()) else { continue };
         (pool.condition, pool.queued, pool.cut_priority, pool.demand) =
             (summary.condition, summary.queued, summary.cut_priority, summary.demand);
+        pool.demand.silent_proxies = silent;
         for engine in &mut pool.engines {
             match summary.engines.remove(&engine.url) {
                 Some(Ok(gauges)) => engine.gauges = Some(gauges),

@@ -15,7 +15,7 @@ use tokio_postgres::{
 };
 use url::Url;
 
-use super::{Edit, Error, Paging, Result, check, dedication, reservations};
+use super::{Edit, Error, Paging, Result, check, dedication, reservations, scaling};
 use crate::db::Client;
 
 /// Every change of a pool sends all its engines to every proxy.
@@ -179,6 +179,7 @@ pub async fn delete(edit: &mut Edit, id: &str) -> Result<Pool> {
         )));
     }
     dedication::check_left_behind(&pool)?;
+    scaling::refuse_claimed(&pool)?;
     edit.db.execute("DELETE FROM pools WHERE id = $1", &[&id]).await?;
     edit.audit("pool.delete", None, id, &json!({})).await?;
     edit.items.push(Item::RemovePool(id.parse()?));

@@ -63,7 +63,7 @@ async fn write(edit: &mut Edit, id: &str, sizing: Option<Sizing>, namespace: Opt
 }
 
 fn read(row: &Row) -> Result<Decision> {
-    let Json(NewDecision { from, to, reason, detail, cold_start_ms, requests_per_second }) =
+    let Json(NewDecision { from, to, reason, detail, cold_start_ms, throughput }) =
         row.try_get("decision")?;
     Ok(Decision {
         id: row.try_get("id")?,
@@ -73,7 +73,7 @@ fn read(row: &Row) -> Result<Decision> {
         reason,
         detail,
         cold_start_ms,
-        requests_per_second,
+        throughput,
     })
 }
 

@@ -31,6 +31,9 @@ pub struct Config {
     /// A volume claim that holds a directory mirror, and the path that revisions know that by.
     pub mirror_claim: Option<String>,
     pub mirror_dir: Option<PathBuf>,
+    /// The keys of those that GPU nodes have.
+    pub tolerated_taints: Vec<String>,
+    pub runtime_class: Option<String>,
     /// Of the placeholder pods.
     pub spare_priority_class: String,
     /// The pods that may read engines' metrics. Without a namespace, those of the controller's own.
@@ -54,6 +57,8 @@ impl Default for Config {
             mirror_secret: None,
             mirror_claim: None,
             mirror_dir: None,
+            tolerated_taints: vec!["nvidia.com/gpu".into()],
+            runtime_class: None,
             spare_priority_class: "saltgate-spare".into(),
             collector_namespace: None,
             collector_labels: vec!["app.kubernetes.io/name=prometheus".into()],

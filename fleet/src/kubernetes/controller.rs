@@ -149,12 +149,14 @@ impl<'a> Controller<'a> {
             let mut launch =
                 own.and_then(|_| view.launches.iter().find(|launch| launch.pool == name).cloned());
             if let Some((pool, launch)) = own.zip(launch.as_mut()) {
-                let steered = self.autoscaler.steer(admin, pool, launch);
+                let steered = self.autoscaler.steer(admin, pool, launch, replicas::fallen(pool, &pods));
                 problem = problem
                     .or(refusal(steered.map(|decision| decision.map(|decision| subject.record(decision))))?);
             }
-            let (replicas, verdict) =
-                (launch.and_then(|launch| launch.replicas), self.judge(view, subject, pool)?);
+            let (replicas, verdict) = (
+                own.map(|_| launch.and_then(|launch| launch.replicas).unwrap_or(0)),
+                self.judge(view, subject, pool)?,
+            );
             subject.status.desired_replicas = replicas.unwrap_or(0);
             match &verdict {
                 Ok(Accepted { launch, spec, class }) => {
@@ -169,6 +171,7 @@ impl<'a> Controller<'a> {
                 }
                 Err(Rejection { reason, message }) => {
                     subject.set("Accepted", false, reason, message);
+                    ward.spares.take_if(|_| replicas == Some(0));
                     report.problem = Some(format!("its ModelPool is rejected: {message}"));
                 }
             }
@@ -194,8 +197,7 @@ impl<'a> Controller<'a> {
         let routed = replicas::route(admin, pool, pods, &mut ward.drains);
         let refused =
             refusal(routed.map(|unrouted| replicas::release(&self.cluster, &self.http, &unrouted)))?;
-        Ok(refused
-            .or(replicas::open_gates(&self.cluster, pool, pods).err().map(|error| format!("{error:#}"))))
+        Ok(refused.or(replicas::set_gates(&self.cluster, pool, pods).err().map(|error| format!("{error:#}"))))
     }
 
     /// An accepted resource has also claimed its pool.

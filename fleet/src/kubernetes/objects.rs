@@ -106,6 +106,7 @@ mod tests {
         let config = Config {
             mirror_secret: some(),
             mirror_claim: some(),
+            runtime_class: some(),
             mirror_dir: Some("/mirror".into()),
             image_pull_secrets: vec!["own".into()],
             ..Config::default()

@@ -33,15 +33,19 @@ impl Class {
         ];
         let required = required.into_iter().filter(|&(.., applies)| applies);
         let preference = |key| json!({"weight": 100, "preference": {"matchExpressions": [{"key": key, "operator": "Exists"}]}});
-        json!({
+        let mut spec = json!({
             "nodeSelector": Value::from_iter(required.map(|(name, value, _)| (name, value))),
             "affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": Vec::from_iter(preferred.map(preference))}},
-            "tolerations": Vec::from_iter((self.gpus > 0).then(|| json!({"key": GPU, "operator": "Exists", "effect": "NoSchedule"}))),
+            "tolerations": Vec::from_iter(config.tolerated_taints.iter().filter(|_| self.gpus > 0).map(|key| json!({"key": key, "operator": "Exists", "effect": "NoSchedule"}))),
             "imagePullSecrets": Vec::from_iter(config.image_pull_secrets.iter().map(|name| json!({"name": name}))),
             "automountServiceAccountToken": false,
             "enableServiceLinks": false,
             "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
-        })
+        });
+        if let Some(class) = &config.runtime_class {
+            spec["runtimeClassName"] = class.as_str().into();
+        }
+        spec
     }
 
     pub fn limits(&self) -> Value {

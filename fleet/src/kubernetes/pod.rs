@@ -60,7 +60,7 @@ pub fn template(config: &Config, namespace: &str, accepted: &Accepted, labels: &
     spec["terminationGracePeriodSeconds"] = (launch.profile.drain_limit_ms() / 1_000 + EXIT_MARGIN_S).into();
     let volumes = [
         json!({"name": "cache", "hostPath": {"path": config.cache_dir, "type": "DirectoryOrCreate"}}),
-        json!({"name": "signals", "emptyDir": {}}),
+        json!({"name": "signals", "emptyDir": {"medium": "Memory"}}),
         json!({"name": "adapters", "configMap": {"name": pool_name(&launch.pool)}}),
         json!({"name": "shm", "emptyDir": {"medium": "Memory"}}),
     ];
@@ -97,6 +97,8 @@ fn weights(config: &Config, Accepted { launch, .. }: &Accepted) -> Value {
     ];
     let command = own.into_iter().chain(pins.map(|pin| format!("{}@{}", pin.digest, pin.mirror)));
     let mut container = own_container(config, "weights", command);
+    // It reads every byte against its digest.
+    container["resources"]["requests"] = json!({"cpu": "500m", "memory": "256Mi"});
     container["restartPolicy"] = "Always".into();
     container["startupProbe"] = startup_probe(
         json!({"exec": {"command": ["test", "-e", ready]}}),
@@ -135,7 +137,7 @@ fn vllm(Accepted { spec, launch, class }: &Accepted) -> Value {
         "readinessProbe": {"httpGet": health, "periodSeconds": 2, "timeoutSeconds": 5},
         "livenessProbe": {"httpGet": health, "periodSeconds": 10, "timeoutSeconds": 5, "failureThreshold": 12, "terminationGracePeriodSeconds": 10},
         // vLLM drops its streams on SIGTERM.
-        "lifecycle": {"preStop": {"exec": {"command": ["sh", "-c", format!("until [ -e {SIGNALS}/drained ]; do sleep 1; done")]}}},
+        "lifecycle": {"preStop": {"exec": {"command": ["sh", "-c", format!("while [ -e {SIGNALS}/serving ]; do sleep 1; done")]}}},
         "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
         "volumeMounts": [mount("cache", CACHE, true), mount("signals", SIGNALS, true), mount("shm", "/dev/shm", false)],
     })
@@ -148,7 +150,7 @@ fn sidecar(config: &Config, Accepted { launch, .. }: &Accepted) -> Value {
         format!("--engine=http://127.0.0.1:{ENGINE_PORT}"),
         format!("--listen=0.0.0.0:{SIDECAR_PORT}"),
         format!("--engine-version={}", launch.profile.engine_version),
-        format!("--drained-file={SIGNALS}/drained"),
+        format!("--serving-file={SIGNALS}/serving"),
     ];
     let mut container = own_container(config, "sidecar", command);
     container["ports"] = json!([{"name": "metrics", "containerPort": SIDECAR_PORT}]);

@@ -1,7 +1,7 @@
 //! One pool's pods: keeps the routing table in step with them, and says how each is.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     net::{IpAddr, SocketAddr},
     sync::Arc,
     time::Duration,
@@ -12,7 +12,7 @@ use kube::{
     Api, ResourceExt,
     api::{Patch, PatchParams},
 };
-use saltgate_admin::{Client, Phase, Pool, ReplicaReport, SIDECAR_PORT};
+use saltgate_admin::{Client, Engine, Phase, Pool, ReplicaReport, SIDECAR_PORT};
 use serde_json::json;
 
 use super::{
@@ -58,9 +58,13 @@ pub fn route(
     pods: &[Arc<Pod>],
     drains: &mut Drains,
 ) -> Result<Vec<Arc<Pod>>, saltgate_admin::Error> {
-    let addressed = Vec::from_iter(pods.iter().filter_map(|pod| Some((url(pod, ENGINE_PORT)?, pod))));
-    drains.retain(|engine, _| addressed.iter().any(|(url, _)| url == engine));
-    for gone in pool.engines.iter().filter(|engine| addressed.iter().all(|(url, _)| *url != engine.url)) {
+    // A pod on a node that has died is never quite deleted, and another may be given its address.
+    let by_claim =
+        pods.iter().filter(|pod| is_leaving(pod)).chain(pods.iter().filter(|pod| !is_leaving(pod)));
+    let mut addressed = BTreeMap::new();
+    addressed.extend(by_claim.filter_map(|pod| Some((url(pod, ENGINE_PORT)?, pod))));
+    drains.retain(|engine, _| addressed.contains_key(engine));
+    for gone in pool.engines.iter().filter(|engine| !addressed.contains_key(&engine.url)) {
         admin.remove_engine(&pool.id, &gone.url)?;
     }
     let mut unrouted = Vec::new();
@@ -89,15 +93,26 @@ pub fn release(cluster: &Cluster, http: &reqwest::Client, unrouted: &[Arc<Pod>])
     cluster.wait(futures_util::future::join_all(scrapes));
 }
 
-pub fn open_gates(cluster: &Cluster, pool: &Pool, pods: &[Arc<Pod>]) -> anyhow::Result<()> {
-    let is_routed = |pod: &Pod| {
-        url(pod, ENGINE_PORT).and_then(|url| listed(pool, &url)).is_some_and(|engine| engine.is_ready())
-    };
-    for pod in pods
-        .iter()
-        .filter(|pod| !has_condition(pod, ROUTED) && has_condition(pod, "ContainersReady") && is_routed(pod))
-    {
-        let routed = json!({"type": ROUTED, "status": "True", "lastTransitionTime": super::status::now()});
+fn engine<'a>(pool: &'a Pool, pod: &Pod) -> Option<&'a Engine> {
+    listed(pool, &url(pod, ENGINE_PORT)?)
+}
+
+/// How many have served, do not now, and are not meant to leave.
+pub fn fallen(pool: &Pool, pods: &[Arc<Pod>]) -> usize {
+    pods.iter()
+        .filter(|pod| !is_leaving(pod) && engine(pool, pod).is_some_and(|engine| engine.draining))
+        .count()
+}
+
+/// A gate shuts again on a leak, so that pod is the first to go and counts for no budget.
+pub fn set_gates(cluster: &Cluster, pool: &Pool, pods: &[Arc<Pod>]) -> anyhow::Result<()> {
+    for pod in pods.iter().filter(|pod| has_condition(pod, "ContainersReady")) {
+        let status = match (engine(pool, pod), has_condition(pod, ROUTED)) {
+            (Some(engine), true) if engine.leaked_at.is_some() => "False",
+            (Some(engine), false) if engine.leaked_at.is_none() && engine.is_ready() => "True",
+            _ => continue,
+        };
+        let routed = json!({"type": ROUTED, "status": status, "lastTransitionTime": super::status::now()});
         let (api, patch) = (
             Api::<Pod>::default_namespaced(cluster.client.clone()),
             json!({"status": {"conditions": [routed]}}),

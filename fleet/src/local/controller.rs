@@ -93,7 +93,7 @@ impl Controller {
             let mut launch = launches.iter_mut().find(|launch| launch.pool == id && !is_stopping);
             let pool = pools.iter().find(|pool| pool.id == id);
             let steered =
-                pool.zip(launch.as_mut()).map(|(pool, launch)| self.autoscaler.steer(admin, pool, launch));
+                pool.zip(launch.as_mut()).map(|(pool, launch)| self.autoscaler.steer(admin, pool, launch, 0));
             let unscaled = refusal(steered.transpose())?;
             let mut members = self.pools.remove(&id).unwrap_or_default();
             members.retain(|member| !member.replica.has_ended());

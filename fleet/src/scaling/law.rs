@@ -3,9 +3,13 @@
 //! A replica takes minutes to come, and a queue moves within seconds. A law that only follows the queue orders
 //! replicas that are already on their way, sees the queue empty, and tears them down in the middle of the burst.
 
+use std::cmp::Ordering;
+
 use saltgate_admin::{Reason, Replicas, Scaling};
 
 const KV_PRESSURE: f64 = 0.9;
+/// A step down that has to be undone doubles the stabilization, at most so often.
+const MAX_REGRETS: u32 = 3;
 /// The newest interval's part in the smoothed rate.
 const RATE_GAIN: f64 = 0.3;
 
@@ -35,6 +39,9 @@ pub struct Memory {
     surplus_s: u32,
     most_needed: u32,
     idle_s: u32,
+    /// If the last step was down, the time since.
+    since_down_s: Option<u32>,
+    regrets: u32,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -56,12 +63,16 @@ pub fn decide(
     let rate = *memory
         .rate
         .insert(memory.rate.map_or(signals.rate, |rate| rate + RATE_GAIN * (signals.rate - rate)));
-    let is_idle = !signals.is_active && !signals.is_blind;
+    let is_idle = !signals.is_active && !signals.is_blind && signals.ready > 0;
     memory.idle_s = if is_idle { memory.idle_s.saturating_add(policy.interval_seconds) } else { 0 };
     let (asked, cause, figures) = need(policy, rate, signals);
     let needed = bounds.clamp(asked.max(1));
+    // What is in the caches now must fit those of the replicas that stay.
+    let cached = f64::from(signals.ready) * signals.kv_usage / (KV_PRESSURE * policy.target_utilization);
+    let needed = needed.max(supply.min(cached.ceil() as u32));
     let (surplus_s, most_needed) =
         (memory.surplus_s + policy.interval_seconds, memory.most_needed.max(needed));
+    let stabilization_s = policy.scale_down_stabilization_seconds << memory.regrets;
     (memory.surplus_s, memory.most_needed) = (0, 0);
 
     let (replicas, reason, detail) = if supply == 0 && (!signals.is_active || bounds.max == 0) {
@@ -73,10 +84,10 @@ pub fn decide(
     } else if needed > supply {
         (needed.min(supply + policy.max_step), Some(cause), format!("{figures}: {asked} needed"))
     } else if needed == supply {
-        (supply, None, format!("{figures}: {asked} needed, within {bounds}"))
+        (supply, None, format!("{figures}: it keeps {supply}, within {bounds}"))
     } else if signals.is_blind {
-        (supply, None, "some metrics are missing, so no replica is taken away".to_owned())
-    } else if surplus_s >= policy.scale_down_stabilization_seconds {
+        (supply, None, "an engine or a proxy does not report, so no replica is taken away".to_owned())
+    } else if surplus_s >= stabilization_s {
         let replicas = most_needed.max(supply.saturating_sub(policy.max_step));
         (
             replicas,
@@ -85,8 +96,17 @@ pub fn decide(
         )
     } else {
         (memory.surplus_s, memory.most_needed) = (surplus_s, most_needed);
-        let left_s = policy.scale_down_stabilization_seconds - surplus_s;
+        let left_s = stabilization_s - surplus_s;
         (supply, None, format!("{figures}: {needed} would do, if that lasts {left_s} s more"))
+    };
+    let since_down_s = memory.since_down_s.map(|since| since.saturating_add(policy.interval_seconds));
+    (memory.since_down_s, memory.regrets) = match (replicas.cmp(&supply), since_down_s) {
+        (Ordering::Equal, _) => (since_down_s, memory.regrets),
+        (Ordering::Less, None) if replicas > 0 => (Some(0), memory.regrets),
+        (Ordering::Less, _) => ((replicas > 0).then_some(0), 0),
+        (Ordering::Greater, None) => (None, memory.regrets),
+        (Ordering::Greater, Some(since)) if since > 4 * stabilization_s => (None, 0),
+        (Ordering::Greater, Some(_)) => (None, MAX_REGRETS.min(memory.regrets + 1)),
     };
     (memory, Verdict { replicas, reason: reason.filter(|_| replicas != supply), detail })
 }
@@ -95,8 +115,9 @@ pub fn decide(
 fn need(policy: &Scaling, rate: f64, signals: &Signals) -> (u32, Reason, String) {
     let Signals { ready, waiting, capacity, kv_usage, preemptions, .. } = *signals;
     let target = policy.target_waiting_per_replica;
-    let by_queue =
-        (for_queue(policy, waiting), Reason::Queue, format!("{waiting:.1} waiting, at {target} a replica"));
+    // With no replica, a queue only shows how long the first one takes.
+    let queued = for_queue(policy, waiting).min(if ready == 0 { 1 } else { u32::MAX });
+    let by_queue = (queued, Reason::Queue, format!("{waiting:.1} waiting, at {target} a replica"));
     let by_rate = capacity.map(|capacity| capacity * policy.target_utilization).map(|each| {
         (
             (rate / each).ceil() as u32,

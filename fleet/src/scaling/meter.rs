@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use saltgate_admin::{Demand, EngineGauges, Pool};
+use saltgate_admin::{Demand, EngineGauges, Pool, Throughput};
 
 use super::law::Signals;
 
@@ -10,6 +10,10 @@ use super::law::Signals;
 const LONGEST_GAP_MS: u64 = 5_000;
 /// Fewer finished requests would give too rough a rate.
 const LEAST_FINISHED: f64 = 30.0;
+/// A request that is turned away weighs as much as one that waits for this long, which is when it may come again.
+const RETRY_S: f64 = 2.0;
+/// Requests that take under this part of their time at saturation are lighter ones, and not just less crowded.
+const LIGHTER: f64 = 0.2;
 /// Under this mean, what engines run is taken for the canary's probes.
 const PROBES_RUNNING: f64 = 0.5;
 
@@ -71,20 +75,20 @@ struct Streak {
     ms: u64,
     finished: f64,
     replica_s: f64,
+    request_s: f64,
 }
 
 #[derive(Default)]
 pub struct Meter {
-    /// Requests a second.
-    pub capacity: Option<f64>,
+    pub throughput: Option<Throughput>,
     last: Option<Sample>,
     sums: Sums,
     streak: Streak,
 }
 
 impl Meter {
-    pub fn knowing(capacity: Option<f64>) -> Self {
-        Self { capacity, ..Self::default() }
+    pub fn knowing(throughput: Option<Throughput>) -> Self {
+        Self { throughput, ..Self::default() }
     }
 
     pub fn add(&mut self, sample: Sample, interval_ms: u64) {
@@ -98,6 +102,7 @@ impl Meter {
         let is_blind = gap_ms > LONGEST_GAP_MS
             || rises.contains(&None)
             || sample.demand.proxies == 0
+            || sample.demand.silent_proxies > 0
             || sample.engines.contains(&None);
         let [sent, turned_away, preemptions] = rises.map(Option::unwrap_or_default);
         sums.ms += gap_ms;
@@ -121,6 +126,7 @@ impl Meter {
         } else {
             self.streak.finished += (sent + last.demand.open) as f64 - sample.demand.open as f64;
             self.streak.replica_s += (sample.engines.len() as u64 * gap_ms) as f64 / 1000.0;
+            self.streak.request_s += sample.sum(|gauges| gauges.running as f64) * gap_ms as f64 / 1000.0;
         }
         self.last = Some(sample);
     }
@@ -135,17 +141,26 @@ impl Meter {
 
     /// Ends the interval.
     pub fn take(&mut self) -> Signals {
-        if self.streak.finished >= LEAST_FINISHED {
-            self.capacity =
-                Some(self.streak.finished / self.streak.replica_s).filter(|rate| rate.is_finite());
+        let Streak { finished, replica_s, request_s, .. } = self.streak;
+        if finished >= LEAST_FINISHED && replica_s > 0.0 {
+            self.throughput = Some(Throughput {
+                requests_per_second: finished / replica_s,
+                running: request_s / replica_s,
+            });
         }
         let (has_requests, sums) = (self.has_requests(), mem::take(&mut self.sums));
         let mean = |sum: f64| sum / f64::from(sums.looks.max(1));
+        let rate = |count: u64| count as f64 * 1000.0 / sums.ms.max(1_000) as f64;
+        // A pool that is held up by too low a figure never saturates, and so would never learn a better one.
+        let capacity = self.throughput.map(|Throughput { requests_per_second, running }| {
+            requests_per_second
+                .max(LIGHTER * running * rate(sums.sent) / mean(sums.running).max(f64::EPSILON))
+        });
         Signals {
             ready: self.last.as_ref().map_or(0, |last| last.ready),
-            waiting: mean(sums.waiting) + sums.turned_away as f64,
-            rate: (sums.sent + sums.turned_away) as f64 * 1000.0 / sums.ms.max(1_000) as f64,
-            capacity: self.capacity,
+            waiting: mean(sums.waiting) + rate(sums.turned_away) * RETRY_S,
+            rate: rate(sums.sent + sums.turned_away),
+            capacity,
             kv_usage: mean(sums.kv_usage),
             preemptions: sums.preemptions,
             // A proxy that has lost control still sends requests, which only the engines show.
@@ -185,7 +200,7 @@ mod tests {
         let pressed = signals(|second, sample| {
             (sample.queued, sample.demand.waking, sample.demand.turned_away_total) = (2, 1, 3 * second);
         });
-        assert_eq!((pressed.waiting, pressed.rate), (4.0 + 3.0 + 30.0, 23.0));
+        assert_eq!((pressed.waiting, pressed.rate), (4.0 + 3.0 + 6.0, 23.0));
     }
 
     #[test]
@@ -196,8 +211,20 @@ mod tests {
     }
 
     #[test]
+    fn a_learnt_rate_gives_way_while_requests_are_far_lighter() {
+        // Twenty requests a second, of which eight run at once.
+        let capacity = |running| {
+            let mut meter = Meter::knowing(Some(Throughput { requests_per_second: 2.0, running }));
+            (0..=10).for_each(|second| meter.add(sample(second, [0, 0]), 5_000));
+            meter.take().capacity
+        };
+        assert_eq!([4.0, 100.0].map(capacity), [Some(2.0), Some(50.0)]);
+    }
+
+    #[test]
     fn any_figure_that_is_missing_once_makes_the_interval_blind() {
-        let faults: [fn(&mut Sample); 4] = [
+        let faults: [fn(&mut Sample); 5] = [
+            |sample| sample.demand.silent_proxies = 1,
             |sample| sample.engines[1] = None,
             |sample| sample.demand.proxies = 0,
             |sample| sample.demand.sent_total = 0,

@@ -1,6 +1,6 @@
 //! One pool's autoscaler, as a state machine: looks go in, and what is to be recorded comes out.
 
-use saltgate_admin::{NewDecision, Reason, Sizing};
+use saltgate_admin::{NewDecision, Reason, Sizing, Throughput};
 
 use super::{
     law::{self, Memory},
@@ -16,10 +16,10 @@ pub struct Scaler {
 }
 
 impl Scaler {
-    /// `capacity` is what an earlier one had learnt of a replica's rate.
-    pub fn new(capacity: Option<f64>) -> Self {
+    /// `throughput` is what an earlier one had learnt.
+    pub fn new(throughput: Option<Throughput>) -> Self {
         Self {
-            meter: Meter::knowing(capacity),
+            meter: Meter::knowing(throughput),
             memory: Memory::default(),
             orders: Vec::new(),
             assessment: None,
@@ -61,7 +61,7 @@ impl Scaler {
             reason,
             detail,
             cold_start_ms,
-            requests_per_second: self.meter.capacity,
+            throughput: self.meter.throughput,
         })
     }
 }

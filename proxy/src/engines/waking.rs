@@ -43,9 +43,12 @@ impl Drop for Place<'_> {
 }
 
 impl Engines {
-    /// None for a pool that does not scale to zero.
+    /// None unless the pool scales to zero, and has no engine ready.
     pub fn wake_wait(&self, pool: &PoolId) -> Option<Duration> {
-        let wait_ms = self.table().topology.pools.iter().find(|other| other.id == *pool)?.wake_wait_ms?;
+        let table = self.table();
+        let is_asleep = !table.in_service(pool).any(|replica| replica.is_ready());
+        let wait_ms =
+            table.topology.pools.iter().find(|other| other.id == *pool && is_asleep)?.wake_wait_ms?;
         Some(Duration::from_millis(wait_ms.into()))
     }
 

@@ -143,8 +143,11 @@ impl Handler {
         let is_asleep = AtomicBool::new(false);
         let has_engine = |served: &Served| {
             let pool = served.pool_for(caller.tenant());
-            services.engines.can_serve(pool, &served.model, endpoint)
+            let can_serve = || services.engines.can_serve(pool, &served.model, endpoint);
+            // Asked twice, since an engine may become ready in between.
+            can_serve()
                 || services.engines.wake_wait(pool).inspect(|_| is_asleep.store(true, Relaxed)).is_some()
+                || can_serve()
         };
         let admitted = services.gate.admit(caller, request, has_engine).await?;
         if admitted.counted {

@@ -27,6 +27,7 @@ fn a_model_pool_lives_its_life_under_the_chart() {
             drift_is_repaired(install);
             a_restarted_controller_changes_nothing(install);
             a_replica_takes_a_spares_place_and_a_rollout_fails_no_request(install);
+            a_pod_that_leaks_is_not_ready_until_it_is_readmitted(install);
             deletion_drains_and_cleans_up(install);
         });
     }
@@ -232,6 +233,16 @@ fn a_replica_takes_a_spares_place_and_a_rollout_fails_no_request(install: &Insta
         requests.len() > 10
             && items(&new["spec"]["containers"][0]["command"]).contains(&"--max-num-seqs=7".into())
     );
+}
+
+fn a_pod_that_leaks_is_not_ready_until_it_is_readmitted(install: &Install) {
+    let url = format!("http://{}:8000", text(&install.pods("engine")[0]["status"]["podIP"]));
+    Client::new(&url).post("/sim/faults", &json!({"kind": "ignore_salt"})).expect(204);
+    install.cli("isolation report --run").error();
+    wait_until("it is not ready", || !has_condition(&install.pods("engine")[0], &"Ready".into()));
+    Client::new(&url).request("DELETE", "/sim/faults", "").expect(204);
+    install.cli(&format!("pool readmit {POOL} {url}")).ok();
+    wait_for_replicas(install, 1);
 }
 
 fn deletion_drains_and_cleans_up(install: &Install) {

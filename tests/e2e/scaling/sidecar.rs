@@ -24,16 +24,18 @@ fn it_serves_the_engines_metrics_and_nothing_else() {
     process.signal(Signal::SIGTERM);
     assert!(process.wait().success());
 
-    let (_other, sidecar) = start(&shelf, &sim.url(), &["--engine-version=0.36.0"]);
-    assert_has(&sidecar.get("/metrics").expect(503).text(), "engineVersion 0.36.0");
+    let (mut other, sidecar) = start(&shelf, &sim.url(), &["--engine-version=0.36.0"]);
+    assert!(!sidecar.try_request("GET", "/metrics", "").is_ok_and(|reply| reply.status == 200));
+    assert!(!other.wait().success());
+    assert_has(&other.log(), "engineVersion is 0.36.0");
 }
 
 #[test]
 fn a_drain_waits_for_the_routing_table_and_then_for_the_engines_requests() {
     let (shelf, sim) = (Shelf::new(), Sim::start(Sim::config()));
-    let drained = shelf.write("drained", "");
+    let serving = shelf.text("serving");
     let (mut process, sidecar) =
-        start(&shelf, &sim.url(), &["--drained-file", &drained, "--routing-wait-seconds=3600"]);
+        start(&shelf, &sim.url(), &["--serving-file", &serving, "--routing-wait-seconds=3600"]);
     let controller = sidecar.with_header("x-saltgate-unrouted", "1");
     controller.get("/metrics").expect(200);
     process.signal(Signal::SIGTERM);
@@ -47,11 +49,13 @@ fn a_drain_waits_for_the_routing_table_and_then_for_the_engines_requests() {
     controller.get("/metrics").expect(200);
     assert_has(&process.wait_for_line("requests to end"), "confirmed=true");
     sidecar.get("/metrics").expect(200);
-    assert!(!fs::exists(&drained).unwrap());
+    assert!(fs::exists(&serving).unwrap());
     sim.release();
-    assert!(held.reply().is_done() && process.wait().success() && fs::exists(&drained).unwrap());
+    assert!(held.reply().is_done() && process.wait().success() && !fs::exists(&serving).unwrap());
 
-    let (mut alone, _) = start(&shelf, &sim.url(), &["--drained-file", &drained, "--routing-wait-seconds=0"]);
+    let (mut alone, sidecar) =
+        start(&shelf, &sim.url(), &["--serving-file", &serving, "--routing-wait-seconds=0"]);
+    sidecar.get("/metrics").expect(200);
     alone.signal(Signal::SIGTERM);
-    assert!(alone.wait().success() && fs::exists(&drained).unwrap());
+    assert!(alone.wait().success() && !fs::exists(&serving).unwrap());
 }

@@ -49,7 +49,7 @@ description: Placeholders that keep nodes warm, and give way to any other pod.
 value: -5
 preemptionPolicy: Never
 ---
-# It shuts every engine, whatever becomes of the policies that the controller keeps for each pool.
+# A deletion in the foreground takes a pool's own policies while its pods drain. This keeps them shut, and their streams open.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata: {{- include "saltgate.metadata" (list . "engines") | nindent 2 }}
@@ -57,3 +57,10 @@ spec:
   podSelector:
     matchLabels: { app.kubernetes.io/name: saltgate, app.kubernetes.io/component: engine }
   policyTypes: [Ingress]
+  ingress:
+    {{- range $component, $port := dict "proxy" 8000 "controller" 9410 }}
+    - ports: [{ port: {{ $port }} }]
+      from:
+        - podSelector:
+            matchLabels: {{- include "saltgate.labels" (list $ $component) | nindent 14 }}
+    {{- end }}

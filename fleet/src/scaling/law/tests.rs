@@ -96,6 +96,7 @@ fn each_step_down_takes_300_measured_seconds_and_keeps_the_most_that_they_needed
     assert_eq!(changes(BOUNDS, 5, with(Signals { waiting: 20.0, ..QUIET })), [down(20, 4)]);
     assert_eq!(changes(BOUNDS, 5, with(Signals { waiting: 25.0, ..QUIET })), [down(30, 3)]);
     assert_eq!(changes(BOUNDS, 5, with(Signals { is_blind: true, ..QUIET })), [down(30, 3)]);
+    assert_eq!(changes(BOUNDS, 4, [Signals { kv_usage: 0.5, ..QUIET }; 99]), [down(20, 3)]);
     // Replicas that never come are given up too.
     assert_eq!(changes(BOUNDS, 4, [Signals { ready: 2, ..QUIET }; 99]), [down(20, 2)]);
 }
@@ -107,5 +108,22 @@ fn only_a_pool_that_is_seen_to_be_idle_goes_to_zero_and_a_request_wakes_it() {
     assert_eq!(changes(bounds, 1, day), [(60, 0, Reason::Idle), (100, 1, Reason::Wake)]);
     assert_eq!(changes(bounds, 3, [Signals { is_blind: true, ..idle }; 999]), []);
     assert_eq!(changes(Replicas { min: 1, ..bounds }, 1, [idle; 999]), []);
+    let starting = Signals { ready: 0, ..idle };
+    assert_eq!(changes(bounds, 1, [starting; 999]), []);
+    assert_eq!(
+        changes(bounds, 0, [Signals { waiting: 99.0, is_active: true, ..starting }; 9]),
+        [(1, 1, Reason::Wake)]
+    );
     assert_eq!(changes(Replicas::fixed(0), 0, [QUIET; 9]), []);
+}
+
+#[test]
+fn a_step_down_that_is_undone_doubles_the_wait_for_the_next() {
+    let signals = (1..200).map(|interval| Signals {
+        ready: 2,
+        preemptions: [22, 64].contains(&interval).into(),
+        ..QUIET
+    });
+    let steps = Vec::from_iter(changes(BOUNDS, 3, signals).into_iter().map(|(at, to, _)| (at, to)));
+    assert_eq!(steps, [(20, 2), (22, 3), (62, 2), (64, 3), (144, 2)]);
 }
