@@ -231,9 +231,12 @@ mod tests {
             |sample| sample.at_ms += LONGEST_GAP_MS,
         ];
         for fault in faults {
-            assert!(
-                signals(|second, sample| (second == 10).then(|| fault(sample)).unwrap_or_default()).is_blind
-            );
+            let at_the_end = |second, sample: &mut Sample| {
+                if second == 10 {
+                    fault(sample);
+                }
+            };
+            assert!(signals(at_the_end).is_blind);
         }
     }
 }
