@@ -151,16 +151,17 @@ fn a_client_that_leaves_before_any_usage_pays_for_its_prompt(rig: &Rig) {
 }
 
 fn a_stuck_reader_counts_as_gone(rig: &Rig) {
-    let frames: String = (2..3_000).map(|tokens| delta(0, &"x".repeat(4_000), None, tokens)).collect();
+    // More than the pump's two backlogs and the kernel's buffers can hold.
+    let frames: String = (2..7_000).map(|tokens| delta(0, &"x".repeat(4_000), None, tokens)).collect();
     let mut connection =
-        rig.held(&rig.client(), json!({"max_tokens": 3_000}), vec![chunk(frames), json!("hold")]);
+        rig.held(&rig.client(), json!({"max_tokens": 7_000}), vec![chunk(frames), json!("hold")]);
     rig.sim().release();
     let bill = rig.bill(connection.head().request_id());
     rig.wait_engine_idle();
     let reply = connection.reply();
     assert!(bill.outcome.as_str() == "client_left" && !reply.complete);
     let delivered = reply.events().len() as u64 - 1;
-    assert!((delivered..2_999).contains(&bill.completion_tokens), "{delivered} {}", bill.completion_tokens);
+    assert!((delivered..6_999).contains(&bill.completion_tokens), "{delivered} {}", bill.completion_tokens);
 }
 
 fn revoking_a_key_ends_its_silent_requests(rig: &Rig) {
