@@ -70,7 +70,8 @@ fn apply_shows_what_it_changes_a_repeat_changes_nothing_and_an_export_rebuilds_t
     let edited = text.replace("output: 0.4", "output: 0.6").replace("replicas: 2", "replicas: 1");
     assert_eq!(
         apply(&stack, &shelf, edited, "").ok(),
-        "~ model small-v1: price.output = \"0.4\" -> \"0.6\"\n~ pool small: local.replicas = 2 -> 1\nApplied.\n"
+        "~ model small-v1: price.output = \"0.4\" -> \"0.6\"\n~ pool small: local.replicas.max = 2 -> 1\n\
+         ~ pool small: local.replicas.min = 2 -> 1\nApplied.\n"
     );
     apply(&stack, &shelf, &before, "--prune").ok();
     assert_eq!(stack.run("export").ok(), before);

@@ -207,7 +207,10 @@ fn a_sound_model_goes_live_with_its_measured_values_and_a_new_pin_needs_the_gate
     assert_has(&rig.onboard().ok(), "candidate is live");
     assert_eq!(admin.gate_runs(NAME).unwrap().len(), 1);
     ask(&rig.stack, &rig.stack.first, NAME).expect(200);
-    assert_has(&rig.stage(pin("0.36.0")).error(), "not changed in place");
+    assert_has(
+        &rig.stage(pin("0.36.0")).error(),
+        "a live one changes only to what a challenger has passed with",
+    );
 }
 
 #[test]
