@@ -33,7 +33,8 @@ pub struct Metrics {
     preemptions: Counter,
     finished: Family<Label, Counter>,
     /// Drafted and accepted tokens.
-    drafts: [Counter; 2],
+    /// Families, so that they appear only once it speculates.
+    drafts: [Family<[(&'static str, &'static str); 0], Counter>; 2],
     pub cache_queries: Counter,
     pub cache_hits: Counter,
     pub prompt_tokens: Counter,
@@ -63,7 +64,7 @@ impl Metrics {
             preemptions: add(r, "num_preemptions", Counter::default()),
             finished: add(r, "request_success", Family::default()),
             drafts: ["draft", "accepted"]
-                .map(|kind| add(r, &format!("spec_decode_num_{kind}_tokens"), Counter::default())),
+                .map(|kind| add(r, &format!("spec_decode_num_{kind}_tokens"), Family::default())),
             cache_queries: add(r, "prefix_cache_queries", Counter::default()),
             cache_hits: add(r, "prefix_cache_hits", Counter::default()),
             prompt_tokens: add(r, "prompt_tokens", Counter::default()),
@@ -80,7 +81,7 @@ impl Metrics {
 
     pub fn count_drafts(&self, drafted: u64, accepted: u64) {
         for (counter, tokens) in self.drafts.iter().zip([drafted, accepted]) {
-            counter.inc_by(tokens);
+            counter.get_or_create(&[]).inc_by(tokens);
         }
     }
 
