@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use crate::endpoint::{Class, Endpoint, Scope};
 use crate::{
     admit::Denial,
     ids::{KeyId, PoolId, TenantId, TrustGroupId},
@@ -17,31 +18,6 @@ use crate::{
 
 /// The largest `rpm`, `tpm` or `streams`. A grant shares one 64-bit counter with its minute.
 pub const MAX_LIMIT: u64 = 1_000_000_000_000;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Endpoint {
-    Chat,
-    Completions,
-}
-
-impl Endpoint {
-    pub const ALL: [Self; 2] = [Self::Chat, Self::Completions];
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Chat => "chat",
-            Self::Completions => "completions",
-        }
-    }
-
-    pub fn path(self) -> &'static str {
-        match self {
-            Self::Chat => "/v1/chat/completions",
-            Self::Completions => "/v1/completions",
-        }
-    }
-}
 
 /// A tenant's limits, with its tier's defaults filled in. Every one is finite.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -87,8 +63,11 @@ pub struct Key {
     pub trust_group: TrustGroupId,
     /// The trust group's salt generation. A rotation sends each of the group's keys again.
     pub generation: u32,
-    /// The endpoints that the key may call. Any key may list models.
-    pub scopes: Vec<Endpoint>,
+    /// The [basic](Scope::is_basic) ones.
+    pub scopes: Vec<Scope>,
+    /// The others, apart so that a proxy that knows none of them can still read the key.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub more_scopes: Vec<Scope>,
     pub expires_at: Option<UnixMs>,
     /// The most that the key may spend in its life.
     pub spend_limit: Option<Money>,
@@ -143,6 +122,9 @@ pub struct Model {
     pub revision: Option<Digest>,
     #[serde(default)]
     pub adapter: Option<Adapter>,
+    /// That of its pool.
+    #[serde(default, skip_serializing_if = "Class::is_default")]
+    pub class: Class,
 }
 
 fn yes() -> bool {
@@ -322,6 +304,10 @@ impl Account {
 }
 
 impl Key {
+    pub fn allows(&self, scope: Scope) -> bool {
+        self.scopes.contains(&scope) || self.more_scopes.contains(&scope)
+    }
+
     pub fn account(&self) -> Account {
         Account { tenant: self.tenant.clone(), key: self.spend_limit.map(|_| self.id.clone()) }
     }

@@ -2,6 +2,7 @@
 
 pub mod admit;
 pub mod catalog;
+mod endpoint;
 pub mod gauges;
 pub mod ids;
 pub mod inventory;

@@ -69,6 +69,25 @@ impl Outcome {
     }
 }
 
+/// Why the engine stopped writing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Finish {
+    Stop,
+    Length,
+    ToolCalls,
+}
+
+impl Finish {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Stop => "stop",
+            Self::Length => "length",
+            Self::ToolCalls => "tool_calls",
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
     pub request_id: RequestId,
@@ -98,6 +117,12 @@ pub struct Record {
     pub degraded: bool,
     pub ttft_ms: Option<u32>,
     pub duration_ms: u32,
+    /// None from a proxy that did not record it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub streamed: Option<bool>,
+    /// Of the last choice that finished.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub finish: Option<Finish>,
 }
 
 /// No engine has a context of this size.

@@ -272,7 +272,7 @@ impl Request {
         let mut put = |text: &str| out.extend_from_slice(text.as_bytes());
         put(match self.endpoint {
             Endpoint::Chat => ",\"max_completion_tokens\":",
-            Endpoint::Completions => ",\"max_tokens\":",
+            _ => ",\"max_tokens\":",
         });
         put(digits.format(stamp.max_tokens));
         if let Some(min_tokens) = self.min_tokens {

@@ -55,6 +55,7 @@ impl Database {
         let (id, terms, key) = (tenant_id(tenant), &self.terms[tenant], key_id(tenant, true));
         let limits = terms.limits();
         let key = Key {
+            more_scopes: Vec::new(),
             hash: KeyHash([tenant as u8; 32]),
             tenant: id.clone(),
             trust_group: key.as_str().parse().unwrap(),

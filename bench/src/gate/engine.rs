@@ -41,8 +41,10 @@ impl Engine {
             (origin.as_deref() == Some(SIMULATED)) == is_simulated,
             "a simulator stands for the hardware class {SIMULATOR}, and a real engine for any other"
         );
-        let endpoints =
-            Endpoint::ALL.into_iter().filter(|&endpoint| has_chat || endpoint != Endpoint::Chat).collect();
+        let endpoints = Endpoint::GENERATING
+            .into_iter()
+            .filter(|&endpoint| has_chat || endpoint != Endpoint::Chat)
+            .collect();
         Self::at(server, endpoints)
     }
 
@@ -63,7 +65,7 @@ impl Engine {
         let mut body = json!({"model": self.server.model, "max_tokens": 1});
         match endpoint {
             Endpoint::Chat => body["messages"] = json!([{"role": "user", "content": prompt}]),
-            Endpoint::Completions => body["prompt"] = prompt.into(),
+            _ => body["prompt"] = prompt.into(),
         }
         for (name, value) in self.server.extra_fields.iter().chain(fields.as_object().into_iter().flatten()) {
             body[name] = value.clone();

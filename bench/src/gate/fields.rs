@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{Outcome, engine::Engine};
 
-const BOTH: &[Endpoint] = &Endpoint::ALL;
+const BOTH: &[Endpoint] = &Endpoint::GENERATING;
 const TOOLS: &str =
     r#"{"tools": [{"type": "function", "function": {"name": "wait"}}], "tool_choice": "none"}"#;
 

@@ -3,7 +3,12 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use saltgate_core::{catalog::State, money::Price, profile::Profile, revision::Pin};
+use saltgate_core::{
+    catalog::{Class, State},
+    money::Price,
+    profile::Profile,
+    revision::Pin,
+};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
@@ -55,6 +60,10 @@ pub struct Model {
     pub name: String,
     pub aliases: Vec<String>,
     pub pool: String,
+    /// That of its pool: `generation` or `embedding`.
+    #[serde(default)]
+    #[schema(value_type = String)]
+    pub class: Class,
     /// The one tenant that can see a private model.
     pub owner: Option<String>,
     /// Where the tokenizer was loaded from.

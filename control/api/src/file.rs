@@ -3,7 +3,12 @@
 use std::collections::BTreeMap;
 
 use jiff::{Timestamp, civil::Date, tz::TimeZone};
-use saltgate_core::{catalog::State, money::Price, profile::Profile, revision::Pin};
+use saltgate_core::{
+    catalog::{Class, State},
+    money::Price,
+    profile::Profile,
+    revision::Pin,
+};
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
 use utoipa::ToSchema;
 
@@ -36,6 +41,8 @@ impl Catalog {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Pool {
+    #[serde(skip_serializing_if = "is_default")]
+    pub class: Class,
     #[serde(skip_serializing_if = "is_default")]
     pub hardware: Option<String>,
     #[serde(skip_serializing_if = "is_default")]

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use jiff::Timestamp;
-use saltgate_core::{catalog::Endpoint, money::Money};
+use saltgate_core::{catalog::Scope, money::Money};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -16,9 +16,9 @@ pub struct Key {
     pub trust_group: String,
     /// A label for people.
     pub name: Option<String>,
-    /// The endpoints that the key may call: `chat`, `completions`.
+    /// What the key may do: `chat` (with responses and messages), `completions`, `embeddings`, `management`.
     #[schema(value_type = Vec<String>)]
-    pub scopes: Vec<Endpoint>,
+    pub scopes: Vec<Scope>,
     pub expires_at: Option<Timestamp>,
     /// The most that the key may spend in its life.
     #[schema(value_type = Option<String>)]
@@ -56,10 +56,10 @@ pub struct NewKey {
     /// One of the tenant's trust groups, to share its cache. By default the key gets its own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trust_group: Option<String>,
-    /// Both `chat` and `completions` by default.
+    /// All but `management` by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Vec<String>>)]
-    pub scopes: Option<Vec<Endpoint>>,
+    pub scopes: Option<Vec<Scope>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expires_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -76,7 +76,7 @@ pub struct KeyChange {
     pub name: Clearable<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Vec<String>>)]
-    pub scopes: Option<Vec<Endpoint>>,
+    pub scopes: Option<Vec<Scope>>,
     #[serde(deserialize_with = "present", skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Timestamp>)]
     pub expires_at: Clearable<Timestamp>,

@@ -1,6 +1,7 @@
 //! Pools: their engines, their load, and who has a claim on them.
 
 use jiff::Timestamp;
+use saltgate_core::catalog::Class;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -9,6 +10,10 @@ use crate::{Claim, Clearable, Demand, FleetReport, Sizing, present};
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Pool {
     pub id: String,
+    /// What its engines do: `generation` or `embedding`.
+    #[serde(default)]
+    #[schema(value_type = String)]
+    pub class: Class,
     pub engines: Vec<Engine>,
     /// The one tenant of a dedicated pool.
     pub owner: Option<String>,
@@ -171,6 +176,10 @@ pub struct EngineView {
 #[serde(deny_unknown_fields)]
 pub struct NewPool {
     pub id: String,
+    /// `generation`, the default, or `embedding`. It never changes.
+    #[serde(default, skip_serializing_if = "Class::is_default")]
+    #[schema(value_type = String)]
+    pub class: Class,
     /// Their URLs.
     #[serde(default)]
     pub engines: Vec<String>,

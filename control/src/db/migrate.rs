@@ -8,13 +8,14 @@ use tokio_postgres::error::SqlState;
 use super::{Client, Error};
 
 /// Listed by hand, because `include_str!` makes cargo rebuild when a file changes.
-pub const MIGRATIONS: [(&str, &str); 6] = [
+pub const MIGRATIONS: [(&str, &str); 7] = [
     ("V1__registry", include_str!("../../migrations/V1__registry.sql")),
     ("V2__ledger", include_str!("../../migrations/V2__ledger.sql")),
     ("V3__cluster", include_str!("../../migrations/V3__cluster.sql")),
     ("V4__sharing", include_str!("../../migrations/V4__sharing.sql")),
     ("V5__lifecycle", include_str!("../../migrations/V5__lifecycle.sql")),
     ("V6__scaling", include_str!("../../migrations/V6__scaling.sql")),
+    ("V7__classes", include_str!("../../migrations/V7__classes.sql")),
 ];
 const LATEST: i32 = MIGRATIONS.len() as i32;
 

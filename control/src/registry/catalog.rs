@@ -32,6 +32,7 @@ pub async fn export(db: &Client, now: Timestamp) -> Result<Catalog> {
 fn pool(pool: Pool) -> file::Pool {
     let is_static = pool.sizing().is_none();
     file::Pool {
+        class: pool.class,
         hardware: pool.hardware,
         local: pool.local,
         owner: pool.owner,

@@ -40,6 +40,12 @@ pub(super) async fn check(db: &Client, pool: &Pool) -> Result<()> {
         )));
     }
     let Some(owner) = owner else { return Ok(()) };
+    for name in &pool.models {
+        let class = models::get(db, name).await?.class;
+        if class != pool.class {
+            return Err(Error::Conflict(format!("{name:?} needs a pool of the class {}", class.as_str())));
+        }
+    }
     if let Some(held) = pool.reservations.first() {
         return Err(Error::Conflict(format!(
             "a dedicated pool takes no reservation, and {:?} would have one in {id:?}",

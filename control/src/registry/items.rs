@@ -82,13 +82,15 @@ pub(super) async fn keys(
 
 fn key(row: &Row) -> Result<Item> {
     let hash = row.try_get::<_, &[u8]>("hash")?.try_into();
+    let (scopes, more_scopes) = read_scopes(row)?.into_iter().partition(|scope| scope.is_basic());
     Ok(Item::Key(Key {
         id: row.try_get::<_, Sql<_>>("id")?.0,
         hash: KeyHash(hash.map_err(|_| db::Error::Corrupt("a key hash of the wrong length".into()))?),
         tenant: row.try_get::<_, Sql<_>>("tenant")?.0,
         trust_group: row.try_get::<_, Sql<_>>("trust_group")?.0,
         generation: row.try_get("generation").map(i32::unsigned_abs)?,
-        scopes: read_scopes(row)?,
+        scopes,
+        more_scopes,
         expires_at: row.try_get::<_, Option<Sql<_>>>("expires_at")?.map(|at| at.0),
         spend_limit: row.try_get::<_, Option<Sql<_>>>("spend_limit")?.map(|limit| limit.0),
     }))
@@ -151,5 +153,6 @@ fn model(model: saltgate_admin::Model, now: UnixMs) -> Result<Model> {
         reasoning: model.reasoning,
         revision: model.revision.map(|pin| pin.digest),
         adapter: None,
+        class: model.class,
     })
 }

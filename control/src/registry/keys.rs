@@ -2,7 +2,7 @@
 
 use saltgate_admin::{IssuedKey, Key, KeyChange, KeyText, NewKey, Page};
 use saltgate_core::{
-    catalog::{Endpoint, Item},
+    catalog::{Item, Scope},
     key::{API_KEY_PREFIX, KeyHash, generate_secret},
     money::Money,
 };
@@ -49,13 +49,13 @@ fn read(row: &Row) -> Result<Key> {
     })
 }
 
-pub(super) fn read_scopes(row: &Row) -> Result<Vec<Endpoint>> {
+pub(super) fn read_scopes(row: &Row) -> Result<Vec<Scope>> {
     let names: Vec<&str> = row.try_get("scopes")?;
-    Ok(Endpoint::ALL.into_iter().filter(|endpoint| names.contains(&endpoint.as_str())).collect())
+    Ok(Scope::ALL.into_iter().filter(|scope| names.contains(&scope.as_str())).collect())
 }
 
-fn scope_names(scopes: &[Endpoint]) -> Vec<&'static str> {
-    Endpoint::ALL.into_iter().filter(|endpoint| scopes.contains(endpoint)).map(Endpoint::as_str).collect()
+fn scope_names(scopes: &[Scope]) -> Vec<&'static str> {
+    Scope::ALL.into_iter().filter(|scope| scopes.contains(scope)).map(Scope::as_str).collect()
 }
 
 pub async fn get(db: &Client, id: &str) -> Result<Key> {
@@ -100,7 +100,7 @@ async fn issue(edit: &mut Edit, tenant: &str, new: &NewKey) -> Result<IssuedKey>
         &tenant,
         new.trust_group.as_ref().unwrap_or(&id),
         &new.name,
-        &scope_names(new.scopes.as_deref().unwrap_or(&Endpoint::ALL)),
+        &scope_names(new.scopes.as_deref().unwrap_or(&Scope::DEFAULT)),
         &new.expires_at,
         &new.spend_limit.map(Sql),
     ];

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use saltgate_admin::{Model, ModelChange, NewModel, Page, word};
-use saltgate_core::catalog::{Item, State};
+use saltgate_core::catalog::{Class, Item, State};
 use serde_json::json;
 use tokio_postgres::types::{Json, ToSql};
 
@@ -25,7 +25,9 @@ pub(crate) async fn select(
     clauses: &'static str,
     values: &[&(dyn ToSql + Sync)],
 ) -> Result<Vec<Model>> {
-    let rows = db.query(&format!("SELECT * FROM models {clauses}"), values).await?;
+    let rows = db
+        .query(&format!("SELECT *, (SELECT class FROM pools WHERE id = pool) FROM models {clauses}"), values)
+        .await?;
     let names = rows.iter().map(|row| row.try_get("name")).collect::<std::result::Result<Vec<_>, _>>()?;
     let mut prices = prices::of(db, &names).await?;
     let models = rows.iter().zip(names).map(|(row, name)| {
@@ -34,6 +36,7 @@ pub(crate) async fn select(
             name: name.to_owned(),
             aliases: row.try_get("aliases")?,
             pool: row.try_get("pool")?,
+            class: read_word(row, "class")?,
             owner: row.try_get("owner")?,
             tokenizer: row.try_get("tokenizer_source")?,
             tokenizer_digest: row.try_get("tokenizer")?,
@@ -79,6 +82,7 @@ pub(super) fn draft(edit: &Edit, new: &NewModel) -> Model {
         name: new.name.clone(),
         aliases: new.aliases.clone(),
         pool: new.pool.clone(),
+        class: Class::default(),
         owner: new.owner.clone(),
         tokenizer: String::new(),
         tokenizer_digest: String::new(),
@@ -172,6 +176,11 @@ pub(super) async fn write(edit: &mut Edit, mut model: Model, tokenizer: Option<&
     check::nameable("name", &model.name)?;
     let pool = pools::get(&edit.db, &model.pool).await.map_err(Error::in_body)?;
     dedication::check_model(&model, &pool)?;
+    if pool.class == Class::Embedding && model.revision.is_some() {
+        return Err(Error::Invalid(
+            "the gate does not check a model that embeds; give it no revision".into(),
+        ));
+    }
     adapters::check_base(&edit.db, &model).await?;
     revisions::check_model(&edit.db, &mut model).await?;
     if model.revision.is_some() && tokenizer.is_some() {

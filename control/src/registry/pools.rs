@@ -15,7 +15,7 @@ use tokio_postgres::{
 };
 use url::Url;
 
-use super::{Edit, Error, Paging, Result, check, dedication, reservations, scaling};
+use super::{Edit, Error, Paging, Result, check, dedication, read_word, reservations, scaling};
 use crate::db::Client;
 
 /// Every change of a pool sends all its engines to every proxy.
@@ -54,6 +54,7 @@ fn read(row: &Row) -> Result<Pool> {
     let namespace: Option<String> = row.try_get("namespace")?;
     Ok(Pool {
         id: row.try_get("id")?,
+        class: read_word(row, "class")?,
         reservations: reservations::read(
             row,
             kv_tokens.unwrap_or(0) * draining.iter().filter(|&&draining| !draining).count() as u64,
@@ -119,7 +120,8 @@ pub async fn list(db: &Client, paging: &Paging) -> Result<Page<Pool>> {
 pub async fn create(edit: &mut Edit, new: &NewPool) -> Result<Pool> {
     let id = new.id.parse::<PoolId>().map(|_| new.id.as_str())?;
     let urls = new.engines.iter().map(|url| origin(url)).collect::<Result<Vec<_>>>()?;
-    if edit.db.execute("INSERT INTO pools (id) VALUES ($1) ON CONFLICT DO NOTHING", &[&id]).await? == 0 {
+    let insert = "INSERT INTO pools (id, class) VALUES ($1, $2) ON CONFLICT DO NOTHING";
+    if edit.db.execute(insert, &[&id, &new.class.as_str()]).await? == 0 {
         return Err(Error::Conflict(format!("the pool {id:?} exists already")));
     }
     let insert = "INSERT INTO engines (pool, url) SELECT DISTINCT $1::text, unnest($2::text[])";

@@ -113,6 +113,8 @@ impl Database {
             degraded: false,
             ttft_ms: Some(20),
             duration_ms: 300,
+            streamed: Some(true),
+            finish: None,
         }
     }
 

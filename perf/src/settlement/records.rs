@@ -10,7 +10,7 @@ use saltgate_core::catalog::Endpoint;
 use saltgate_core::ids::{KeyId, RequestId, RunId, TenantId};
 use saltgate_core::money::{Money, Prices};
 use saltgate_core::time::UnixMs;
-use saltgate_core::usage::{Outcome, Record, Tokens};
+use saltgate_core::usage::{Finish, Outcome, Record, Tokens};
 
 /// One tenant in ten has a spend limit on its key.
 const LIMITED_EVERY: u32 = 10;
@@ -78,6 +78,8 @@ impl Source {
                 window_tokens: (prompt + completion).into(),
                 degraded: false,
                 ttft_ms: Some(80),
+                streamed: Some(true),
+                finish: Some(Finish::Stop),
                 duration_ms,
             }
         };

@@ -36,7 +36,7 @@ impl Gate {
         request: Request,
         has_engine: impl Fn(&Served) -> bool,
     ) -> Result<Admitted, Refusal> {
-        if !caller.credential.key.scopes.contains(&request.endpoint()) {
+        if !caller.credential.key.allows(request.endpoint().scope()) {
             return Err(Refusal::Scope);
         }
         if self.status().spool_full {

@@ -36,6 +36,7 @@ pub fn key(id: &str, generation: u32) -> Item {
         generation,
         scopes: Vec::new(),
         expires_at: None,
+        more_scopes: Vec::new(),
         spend_limit: None,
     })
 }

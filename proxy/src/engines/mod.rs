@@ -292,7 +292,7 @@ mod tests {
         let (pool, model) = ("main".parse().unwrap(), crate::request::tests::models::plain_model());
         let body = match endpoint {
             Endpoint::Chat => r#"{"model": "m", "messages": [{"role": "user", "content": "Hi"}]}"#,
-            Endpoint::Completions => r#"{"model": "m", "prompt": "Hi"}"#,
+            _ => r#"{"model": "m", "prompt": "Hi"}"#,
         };
         let salt =
             MasterSecret::from_text(&MasterSecret::generate()).unwrap().salt(&"group".parse().unwrap(), 1);

@@ -69,7 +69,7 @@ impl<'a> Subject<'a> {
 
     pub fn endpoints(&self) -> Vec<Endpoint> {
         let chat = self.served.tokenizer.has_chat_template();
-        Endpoint::ALL.into_iter().filter(|&endpoint| chat || endpoint != Endpoint::Chat).collect()
+        Endpoint::GENERATING.into_iter().filter(|&endpoint| chat || endpoint != Endpoint::Chat).collect()
     }
 
     pub fn fresh_request(&self, endpoint: Endpoint, tokens: u64) -> Result<Request, Problem> {
@@ -139,7 +139,7 @@ fn fresh_request(endpoint: Endpoint, tokenizer: &Tokenizer, most_tokens: u64) ->
         let text = (0..words).filter_map(|_| WORDS.choose(&mut rng).copied()).collect::<Vec<_>>().join(" ");
         let body = match endpoint {
             Endpoint::Chat => json!({"model": "proof", "messages": [{"role": "user", "content": text}]}),
-            Endpoint::Completions => json!({"model": "proof", "prompt": text}),
+            _ => json!({"model": "proof", "prompt": text}),
         };
         let Ok(request) = Request::parse(endpoint, Bytes::from(body.to_string())) else { break };
         let Ok(size) = request.count(tokenizer) else { break };
@@ -182,7 +182,7 @@ mod tests {
     #[test]
     fn a_prompt_is_fresh_and_nearly_fills_its_room() {
         let (tokenizer, salt) = (Tokenizer::simulated(), Salt::random());
-        for endpoint in Endpoint::ALL {
+        for endpoint in Endpoint::GENERATING {
             let [first, second] = std::array::from_fn(|_| {
                 let (request, mut body) = (fresh_request(endpoint, &tokenizer, 320).unwrap(), Vec::new());
                 assert!((280..=320).contains(&request.count(&tokenizer).unwrap().total));

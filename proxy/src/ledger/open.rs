@@ -105,6 +105,8 @@ impl Open {
             degraded: self.is_degraded(),
             ttft_ms: self.ending.as_ref().and_then(|ending| ending.ttft_ms),
             duration_ms,
+            streamed: None,
+            finish: None,
         };
         if record.impossibility().is_some() {
             record.window_tokens = self.hold().tokens;

@@ -26,7 +26,7 @@ pub fn check(input: &[u8]) {
             Err(_) => assert!(reference.is_none() || deepest_bracket(text) > MAX_DEPTH),
         }
     }
-    for endpoint in Endpoint::ALL {
+    for endpoint in Endpoint::GENERATING {
         match Request::parse(endpoint, Bytes::copy_from_slice(input)) {
             Ok(request) => check_accepted(&request, reference.as_ref().expect("malformed JSON was accepted")),
             Err(refusal) => {

@@ -25,7 +25,7 @@ const CACHING_IS_AUTOMATIC: &str = "Prompts are cached automatically.";
 pub fn body(endpoint: Endpoint) -> &'static Table {
     match endpoint {
         Endpoint::Chat => &CHAT,
-        Endpoint::Completions => &COMPLETIONS,
+        _ => &COMPLETIONS,
     }
 }
 

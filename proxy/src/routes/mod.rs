@@ -61,8 +61,11 @@ impl<'a> Route<'a> {
             "/v1/models" | "/v1/models/" => Some(Self::Models),
             "/health" => Some(Self::Health),
             "/ready" => Some(Self::Ready),
-            _ => (Endpoint::ALL.into_iter().find(|endpoint| endpoint.path() == path).map(Self::Inference))
-                .or_else(|| path.strip_prefix("/v1/models/").map(Self::Model)),
+            _ => (Endpoint::GENERATING
+                .into_iter()
+                .find(|endpoint| endpoint.path() == path)
+                .map(Self::Inference))
+            .or_else(|| path.strip_prefix("/v1/models/").map(Self::Model)),
         }
     }
 

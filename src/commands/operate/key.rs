@@ -3,7 +3,7 @@
 use anyhow::ensure;
 use jiff::Timestamp;
 use saltgate_admin::{Changed, Client, IssuedKey, KeyChange, NewKey};
-use saltgate_core::{catalog::Endpoint, key::API_KEY_PREFIX, money::Money};
+use saltgate_core::{catalog::Scope, key::API_KEY_PREFIX, money::Money};
 
 use super::{
     output::{Column, CsvFlag, Output, number, text},
@@ -58,9 +58,9 @@ pub struct Settings {
     /// A label for people
     #[arg(long, value_parser = or_none::<String>)]
     name: Option<Setting<String>>,
-    /// The endpoints that it may call
-    #[arg(long, value_name = "chat,completions", value_delimiter = ',', value_parser = scope)]
-    scopes: Option<Vec<Endpoint>>,
+    /// What it may do, of chat, completions, embeddings and management [default: all but management]
+    #[arg(long, value_name = "SCOPE,...", value_delimiter = ',', value_parser = scope)]
+    scopes: Option<Vec<Scope>>,
     /// When it stops working: a date in UTC, or a time with its offset
     #[arg(long, value_name = "TIME", value_parser = instant_or_none)]
     expires_at: Option<Setting<Timestamp>>,

@@ -3,16 +3,18 @@
 use std::{collections::BTreeSet, slice};
 
 use saltgate_admin::{Changed, Client, Engine, NewPool, NewReservation, Pool, PoolChange};
+use saltgate_core::catalog::Class;
 use serde_json::{Value, json};
 
 use super::{
     output::{Column, Output, number, table, text, warn_unconfirmed},
     scaling,
-    values::{Setting, change, or_none},
+    values::{Setting, change, or_none, word},
 };
 
 const POOLS: &[Column] = &[
     text("id"),
+    text("class"),
     text("hardware"),
     text("condition"),
     number("queued"),
@@ -43,6 +45,9 @@ const ENGINES: &[Column] = &[
 pub enum Action {
     /// Create a pool: engines that serve the same models
     Create {
+        /// What its engines do: generation or embedding
+        #[arg(long, default_value = "generation", value_parser = word::<Class>)]
+        class: Class,
         pool: String,
         /// An engine's address, such as http://10.0.0.5:8000; repeatable
         #[arg(long = "engine", value_name = "URL")]
@@ -136,8 +141,8 @@ pub fn run(action: Action, client: &Client, output: Output) -> anyhow::Result<()
         output.either(&pool, || describe(slice::from_ref(&pool.value)))
     };
     match action {
-        Action::Create { pool, engines, owner, models } => {
-            changed(client.create_pool(&NewPool { id: pool, engines, owner, models })?)
+        Action::Create { pool, class, engines, owner, models } => {
+            changed(client.create_pool(&NewPool { id: pool, class, engines, owner, models })?)
         }
         Action::Set(new) => {
             let settings = PoolChange {

@@ -5,7 +5,7 @@ use std::{fmt::Display, str::FromStr};
 use jiff::{Timestamp, civil::Date, tz::TimeZone};
 use saltgate_admin::NewPrices;
 pub use saltgate_admin::file::instant;
-use saltgate_core::catalog::Endpoint;
+use saltgate_core::catalog::Scope;
 
 /// A value, or the word that clears it. Clap gives `Option<Option<T>>` a meaning of its own.
 #[derive(Clone)]
@@ -47,9 +47,9 @@ fn midnight(date: Date) -> Result<Timestamp, jiff::Error> {
     TimeZone::UTC.to_timestamp(date.into())
 }
 
-pub fn scope(text: &str) -> Result<Endpoint, String> {
-    let scope = Endpoint::ALL.into_iter().find(|endpoint| endpoint.as_str() == text);
-    scope.ok_or_else(|| "expected `chat` or `completions`".into())
+pub fn scope(text: &str) -> Result<Scope, String> {
+    let scope = Scope::ALL.into_iter().find(|scope| scope.as_str() == text);
+    scope.ok_or_else(|| "expected `chat`, `completions`, `embeddings` or `management`".into())
 }
 
 /// One of the words that the admin API has for a value.

@@ -6,7 +6,7 @@ use saltgate_admin::{
     LifecycleChange, NewAdapter, NewEngine, NewModel, NewPool, NewPrices, PoolChange, Prices,
     file::{self, Apply, Capability, Catalog},
 };
-use saltgate_core::{catalog::State, revision::Digest, time::UnixMs};
+use saltgate_core::{catalog::Class, catalog::State, revision::Digest, time::UnixMs};
 
 use super::export;
 use crate::{
@@ -97,8 +97,14 @@ async fn lay_pool(edit: &mut Edit, id: &str, pool: &file::Pool, old: Option<&fil
         return Err(Error::Invalid("a local pool needs `hardware`, and lists no engines".into()));
     }
     pool.hardware.as_deref().map(revisions::check_hardware).transpose()?;
-    if old.is_none() {
-        pools::create(edit, &NewPool { id: id.to_owned(), ..NewPool::default() }).await?;
+    if old.is_some_and(|old| old.class != pool.class) {
+        return Err(Error::Invalid("a pool's class never changes; give the new pool another id".into()));
+    } else if pool.class == Class::Embedding && pool.hardware.is_some() {
+        return Err(Error::Invalid(
+            "saltgate launches no engine that embeds; list them under `engines`".into(),
+        ));
+    } else if old.is_none() {
+        pools::create(edit, &NewPool { id: id.to_owned(), class: pool.class, ..NewPool::default() }).await?;
     }
     edit.db.execute("UPDATE pools SET hardware = $2 WHERE id = $1", &[&id, &pool.hardware]).await?;
     scaling::set_local(edit, id, pool.local).await?;

@@ -134,7 +134,7 @@ fn sites() -> Vec<Site> {
         let table = policy::body(endpoint);
         Site { endpoint, table, body: smallest(table), pointer: String::new(), prefix: String::new() }
     };
-    let (mut waiting, mut found) = (Vec::from(Endpoint::ALL.map(root)), Vec::new());
+    let (mut waiting, mut found) = (Vec::from(Endpoint::GENERATING.map(root)), Vec::new());
     while let Some(site) = waiting.pop() {
         for field in site.table.fields() {
             let Some((table, listed)) = field.shape.table() else { continue };
