@@ -5,6 +5,7 @@ import OpenAI from "openai";
 
 export const setup = JSON.parse(process.env.SALTGATE_SDK_SETUP);
 export const model = setup.model;
+export const origin = new URL(setup.base_url).origin;
 
 export function client(key = "funded", options = {}) {
   return new OpenAI({ baseURL: setup.base_url, apiKey: setup.keys[key], maxRetries: 0, timeout: 120_000, ...options });

@@ -9,6 +9,7 @@ from openai.types import CompletionUsage
 
 SETUP: dict[str, Any] = json.loads(os.environ["SALTGATE_SDK_SETUP"])
 MODEL: str = SETUP["model"]
+ORIGIN: str = SETUP["base_url"].removesuffix("/v1")
 
 
 def client(key: str = "funded", max_retries: int = 0) -> OpenAI:
