@@ -3,14 +3,21 @@
 use std::backtrace::{Backtrace, BacktraceStatus};
 use std::io::{self, IsTerminal};
 
-use anyhow::anyhow;
+use anyhow::{anyhow, bail};
 use tracing::Subscriber;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::MakeWriter;
-use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::layer::{Layer, SubscriberExt};
 
 const LEVEL_VARIABLE: &str = "SALTGATE_LOG";
+const FORMAT_VARIABLE: &str = "SALTGATE_LOG_FORMAT";
+
+#[derive(Clone, Copy)]
+enum Format {
+    Text { colour: bool },
+    Json,
+}
 
 /// Installs the logger and the panic hook.
 pub fn start() -> anyhow::Result<()> {
@@ -20,8 +27,13 @@ pub fn start() -> anyhow::Result<()> {
         })?,
         _ => LevelFilter::INFO,
     };
+    let format = match std::env::var(FORMAT_VARIABLE).unwrap_or_default().as_str() {
+        "" | "text" => Format::Text { colour: io::stderr().is_terminal() },
+        "json" => Format::Json,
+        other => bail!("{FORMAT_VARIABLE} is {other:?}; it must be text or json"),
+    };
     // Not `init()`, which would also bridge the `log` crate, where Pingora and tokio-postgres write.
-    tracing::subscriber::set_global_default(subscriber(level, io::stderr, io::stderr().is_terminal()))?;
+    tracing::subscriber::set_global_default(subscriber(level, io::stderr, format))?;
 
     // A panic's message can quote the data that caused it, as a failed string slice does.
     std::panic::set_hook(Box::new(|panic| {
@@ -36,13 +48,16 @@ pub fn start() -> anyhow::Result<()> {
 }
 
 /// Other crates log headers, bodies and SQL parameters, so no level lets them through.
-fn subscriber<W>(level: LevelFilter, writer: W, colour: bool) -> impl Subscriber
+fn subscriber<W>(level: LevelFilter, writer: W, format: Format) -> impl Subscriber
 where
-    W: for<'a> MakeWriter<'a> + 'static,
+    W: for<'a> MakeWriter<'a> + Send + Sync + 'static,
 {
     // Reporting a failed write would itself write to stderr, and panic once stderr is closed.
-    let lines =
-        tracing_subscriber::fmt::layer().with_writer(writer).with_ansi(colour).log_internal_errors(false);
+    let lines = tracing_subscriber::fmt::layer().with_writer(writer).log_internal_errors(false);
+    let lines = match format {
+        Format::Text { colour } => lines.with_ansi(colour).boxed(),
+        Format::Json => lines.json().flatten_event(true).boxed(),
+    };
     tracing_subscriber::registry().with(Targets::new().with_target("saltgate", level)).with(lines)
 }
 
@@ -54,7 +69,7 @@ mod tests {
     fn only_saltgates_own_events_pass_at_the_most_verbose_level() {
         let file = tempfile::NamedTempFile::new().unwrap();
         tracing::subscriber::with_default(
-            subscriber(LevelFilter::TRACE, file.reopen().unwrap(), false),
+            subscriber(LevelFilter::TRACE, file.reopen().unwrap(), Format::Json),
             || {
                 tracing::trace!(target: "saltgate_proxy::relay", "ours");
                 tracing::error!(target: "h2::codec", "theirs");

@@ -2,6 +2,7 @@
 
 mod commands;
 mod config;
+mod help;
 mod local;
 mod logging;
 
@@ -9,7 +10,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::Context;
-use clap::Parser;
+use clap::{FromArgMatches, Parser};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 /// A short request costs 8% less CPU with it than with glibc's.
@@ -25,7 +26,7 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::from_arg_matches(&help::command().get_matches()).unwrap_or_else(|error| error.exit());
     match prepare_process().and_then(|()| cli.command.run()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

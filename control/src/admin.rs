@@ -4,27 +4,29 @@ mod access;
 mod approvals;
 mod catalog;
 mod closing;
-mod daily;
+pub(crate) mod daily;
 mod error;
 mod extract;
 mod invoice;
 mod isolation;
 mod keys;
+mod latency;
 mod leader;
 mod ledger;
 mod models;
 mod openapi;
 mod operators;
+mod playground;
 mod pools;
 mod pressure;
 mod proxies;
 mod reports;
 mod scaling;
 mod tenants;
-mod usage;
+pub(crate) mod usage;
 
 use axum::{
-    Json, Router,
+    Extension, Json, Router,
     extract::Request,
     http::{Method, StatusCode},
     middleware::{self, Next},
@@ -33,6 +35,7 @@ use axum::{
 };
 use error::Failure;
 pub use leader::Leader;
+pub use playground::Gateway;
 use saltgate_admin::BASE_PATH;
 use saltgate_net::secrets::Secrets;
 use tokio::sync::watch;
@@ -42,7 +45,7 @@ use utoipa_axum::router::OpenApiRouter;
 type Leading = watch::Receiver<Option<Leader>>;
 type Routes = OpenApiRouter<Leading>;
 
-pub fn router(tokens: Secrets, leading: Leading) -> Router {
+pub fn router(tokens: Secrets, leading: Leading, gateway: Option<Gateway>) -> Router {
     let parts = [
         tenants::routes(),
         keys::routes(),
@@ -56,12 +59,14 @@ pub fn router(tokens: Secrets, leading: Leading) -> Router {
         operators::routes(),
         approvals::routes(),
         isolation::routes(),
+        playground::routes(),
     ];
     let (api, paths) = parts.into_iter().fold(Routes::new(), Routes::merge).split_for_parts();
     let document = Json(openapi::document(paths));
     let api = api
         .method_not_allowed_fallback(wrong_method)
         .fallback(no_route)
+        .layer(Extension(gateway))
         .layer(middleware::from_fn(run_to_the_end))
         .layer(middleware::from_fn_with_state((tokens, leading.clone()), access::guard))
         .route("/openapi.json", get(async move || document))

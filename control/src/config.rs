@@ -45,6 +45,10 @@ pub struct Config {
     /// For each trust group.
     pub rotations_per_hour: NonZeroU32,
     pub canary_interval_ms: u64,
+    /// Where the console's playground reaches the proxies. Without it, the playground is off.
+    pub gateway_url: Option<String>,
+    /// PEM certificates to trust there, in place of the system's.
+    pub gateway_ca_file: Option<PathBuf>,
 }
 
 impl Config {
@@ -107,6 +111,8 @@ impl Default for Config {
             max_price_ratio: 2.0,
             rotations_per_hour: NonZeroU32::new(6).expect("it is not zero"),
             canary_interval_ms: 60_000,
+            gateway_url: None,
+            gateway_ca_file: None,
         }
     }
 }

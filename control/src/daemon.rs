@@ -24,14 +24,15 @@ use tokio_util::sync::CancellationToken;
 
 use self::status::Status;
 use crate::{
-    admin::{self, Leader},
+    admin::{self, Gateway, Leader},
     canary,
     config::{Config, Policy},
+    console,
     db::{self, Target},
     journal,
     leadership::{Candidate, Term},
     load::scrape::Scraper,
-    registry, store,
+    registry, self_service, store,
     sync::{self, Hub},
 };
 
@@ -65,6 +66,7 @@ async fn serve(config: Config) -> anyhow::Result<()> {
     let tokens = Secrets::watch("control.admin_token_file", &config.admin_token_file)?;
     let tls =
         tls::acceptor("control", (config.tls_cert_file.as_deref(), config.tls_key_file.as_deref()), &[])?;
+    let gateway = Gateway::of(&config)?;
     let stop = stop_on_signal()?;
 
     let admin_listener = listen("admin_listen", config.admin_listen).await?;
@@ -82,8 +84,10 @@ async fn serve(config: Config) -> anyhow::Result<()> {
         leader: watch::Sender::new(None),
         stop: stop.clone(),
     };
-    let status = Status { metrics: candidate.metrics().clone(), hub: daemon.hub.subscribe() };
-    let admin_routes = admin::router(tokens, daemon.leader.subscribe()).merge(status.clone().probes());
+    let status = Status { metrics: candidate.metrics().clone(), leader: daemon.leader.subscribe() };
+    let admin_routes = admin::router(tokens, daemon.leader.subscribe(), gateway)
+        .merge(status.clone().probes())
+        .merge(console::router());
     let (admin_scheme, sync_scheme) = if tls.is_some() { ("https", "tls://") } else { ("http", "") };
     let admin = tokio::spawn(http::serve(admin_listener, tls.clone(), admin_routes, stop));
     tokio::spawn(http::serve(metrics_listener, None, status.probes_and_metrics(), CancellationToken::new()));
@@ -171,6 +175,7 @@ impl Daemon {
         let hub = Hub::start(term.clone(), self.grace, items, funds).await?;
         let leader = Leader::new(term.clone(), hub.clone(), self.policy);
         tokio::spawn(canary::run(leader.clone()));
+        tokio::spawn(self_service::run(leader.clone(), hub.inquiries()));
         self.leader.send_replace(Some(leader));
         tokio::spawn(self.scraper.clone().run(hub.clone()));
         tokio::spawn(store::sheds::record(term.clone(), hub.clone()));

@@ -35,6 +35,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether Postgres cannot hold a value that it was given.
+    pub fn is_about_a_value(&self) -> bool {
+        self.state().is_some_and(|state| state.code().starts_with("22"))
+    }
+
     /// Postgres's code for the error, if Postgres raised it.
     pub fn state(&self) -> Option<&SqlState> {
         match self {

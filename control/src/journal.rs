@@ -53,7 +53,7 @@ pub(crate) async fn enter(books: &Books<'_>, records: &[Record], origin: Origin)
 
     let uncharged = suspects.iter().map(|suspect| suspect.record).chain(repeats.iter().copied());
     let postings = charges.iter().map(|charge| Posting {
-        spender: Some((&charge.record.key, charge.record.admitted_at.month())),
+        spender: Some((&charge.record.key, charge.record.admitted_at)),
         ..posting(charge.record, -charge.cost)
     });
     let postings: Vec<_> = postings.chain(uncharged.map(|record| posting(record, Money::ZERO))).collect();

@@ -6,6 +6,7 @@ mod canary;
 mod changes;
 pub mod cluster;
 mod config;
+mod console;
 mod daemon;
 pub mod db;
 pub mod grants;
@@ -14,6 +15,7 @@ pub mod leadership;
 pub mod load;
 pub mod metrics;
 pub mod registry;
+mod self_service;
 pub mod store;
 pub mod sync;
 

@@ -1,4 +1,4 @@
-//! What control reports on `/metrics`. No label names a tenant, so the number of series is fixed.
+//! What control reports on `/metrics`. No label names a tenant, so only an operator can add series.
 
 use prometheus_client::{
     encoding::text::encode,
@@ -16,6 +16,14 @@ pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; cha
 
 type Label = [(&'static str, &'static str); 1];
 
+/// Made afresh for each scrape, so that a pool's series go when it does.
+#[derive(Default)]
+pub struct ByPool {
+    pub condition: Family<Vec<(&'static str, String)>, Gauge>,
+    pub replicas: Family<Vec<(&'static str, String)>, Gauge>,
+    pub weights_stalled: Family<Vec<(&'static str, String)>, Gauge>,
+}
+
 pub struct Metrics {
     pub(crate) leader: Gauge,
     pub(crate) terms: Counter,
@@ -26,6 +34,7 @@ pub struct Metrics {
     pub(crate) records: Family<Label, Counter>,
     pub(crate) settlement_seconds: Histogram,
     pub(crate) settlement_lag_seconds: Histogram,
+    pub(crate) ingest_failures: Counter,
     pub(crate) quarantine_open: Gauge,
     pub(crate) tenants_in_arrears: Gauge,
     pub(crate) upkeep_failures: Counter,
@@ -53,6 +62,7 @@ impl Default for Metrics {
             records: counters("result", &["settled", "swept", "corrected", "repeated", "quarantined"]),
             settlement_seconds: Histogram::new(exponential_buckets(0.001, 2.0, 14)),
             settlement_lag_seconds: Histogram::new(exponential_buckets(0.125, 2.0, 14)),
+            ingest_failures: Counter::default(),
             quarantine_open: Gauge::default(),
             tenants_in_arrears: Gauge::default(),
             upkeep_failures: Counter::default(),
@@ -66,7 +76,7 @@ impl Default for Metrics {
 
 impl Metrics {
     /// In the OpenMetrics text format.
-    pub fn render(&self) -> String {
+    pub fn render(&self, by_pool: ByPool) -> String {
         let mut all = Registry::with_prefix("saltgate_control");
         all.register("leader", "1 while this daemon leads", self.leader.clone());
         all.register("terms", "Terms as leader that this daemon has begun", self.terms.clone());
@@ -78,6 +88,14 @@ impl Metrics {
             "Engines in service without recent metrics",
             self.unmeasured_engines.clone(),
         );
+        all.register("pool_condition", "1 for the condition that a pool is in", by_pool.condition);
+        all.register("pool_replicas", "Replicas that saltgate launches, by phase", by_pool.replicas);
+        all.register(
+            "pool_weights_stalled",
+            "Replicas that fail to get their weights",
+            by_pool.weights_stalled,
+        );
+        all.register("ingest_failures", "Writes of usage that failed", self.ingest_failures.clone());
         all.register("records", "Usage records, by what became of them", self.records.clone());
         all.register("settlement_seconds", "Time to commit a batch", self.settlement_seconds.clone());
         all.register(

@@ -75,13 +75,14 @@ impl Error {
     }
 }
 
-/// A column that holds the name of a variant.
+/// A column that holds the name of a variant, or null if `T` is an option.
 pub(crate) fn read_word<T: serde::de::DeserializeOwned>(
     row: &tokio_postgres::Row,
     column: &str,
 ) -> Result<T> {
-    let word: &str = row.try_get(column)?;
-    Ok(saltgate_admin::from_word(word).map_err(|_| db::Error::Corrupt(format!("the {column} {word:?}")))?)
+    let word: Option<&str> = row.try_get(column)?;
+    let corrupt = |_| db::Error::Corrupt(format!("the {column} {:?}", word.unwrap_or_default()));
+    Ok(serde_json::from_value(word.into()).map_err(corrupt)?)
 }
 
 impl From<tokio_postgres::Error> for Error {

@@ -69,7 +69,7 @@ pub struct Key {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub more_scopes: Vec<Scope>,
     pub expires_at: Option<UnixMs>,
-    /// The most that the key may spend in its life.
+    /// The most that the key may spend in its life, or between the resets that control makes.
     pub spend_limit: Option<Money>,
 }
 

@@ -41,6 +41,12 @@ pub fn load(text: &str) -> Option<Gauges> {
     })
 }
 
+/// False unless the engine says so.
+pub fn has_no_prefix_cache(text: &str) -> bool {
+    let mut configs = series(text, "vllm:cache_config_info").peekable();
+    configs.peek().is_some() && configs.all(|(labels, _)| labels.contains(r#"enable_prefix_caching="False""#))
+}
+
 pub fn kv_tokens(text: &str) -> Option<u64> {
     let size = |(labels, _): (&str, f64)| {
         let label = |name: &str| {

@@ -5,6 +5,7 @@ pub mod catalog;
 mod endpoint;
 pub mod gauges;
 pub mod ids;
+pub mod inquiry;
 pub mod inventory;
 pub mod isolation;
 pub mod key;

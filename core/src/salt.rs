@@ -89,6 +89,11 @@ impl Salt {
         Self(MasterSecret::generate().into())
     }
 
+    /// 64 hexadecimal digits that name `content` under this salt alone, and reveal neither.
+    pub fn tag(&self, content: &[u8]) -> String {
+        format!("{:x}", Hkdf::<Sha256>::extract(Some(self.expose().as_bytes()), content).0)
+    }
+
     pub fn expose(&self) -> &str {
         &self.0
     }

@@ -9,6 +9,7 @@ use crate::{
     admit::{Denial, Needs, Room},
     catalog::{Account, Item},
     ids::{KeyId, PoolId, ProxyId, RunId},
+    inquiry::{Inquiry, Reply},
     isolation::{Errand, Finding},
     load::{PoolLoad, PoolState},
     money::Money,
@@ -206,6 +207,8 @@ pub enum Up {
     Loads(Vec<PoolLoad>),
     /// The answer to the [`Down::Errand`] of this number.
     Finding(u64, Finding),
+    /// Control answers with a [`Down::Reply`] of the same number.
+    Inquiry(u64, Inquiry),
     /// The proxy is stopping, and holds and owes nothing.
     Goodbye,
 }
@@ -245,6 +248,7 @@ pub enum Down {
     },
     Pools(Vec<PoolState>),
     Errand(u64, Errand),
+    Reply(u64, Reply),
 }
 
 /// All that one proxy has of one account.

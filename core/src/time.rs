@@ -31,8 +31,12 @@ impl UnixMs {
         Minute(u32::try_from(self.0.max(0) / MINUTE_MS).unwrap_or(u32::MAX))
     }
 
+    pub fn date(self) -> Date {
+        TimeZone::UTC.to_datetime(self.timestamp()).date()
+    }
+
     pub fn month(self) -> Month {
-        Month(TimeZone::UTC.to_datetime(self.timestamp()).date().first_of_month())
+        Month(self.date().first_of_month())
     }
 
     pub fn timestamp(self) -> Timestamp {

@@ -128,19 +128,24 @@ pub struct Record {
 /// No engine has a context of this size.
 const MAX_PROMPT_TOKENS: u64 = 1 << 24;
 
-impl Record {
-    pub fn account(&self) -> Account {
-        Account { tenant: self.tenant.clone(), key: self.key_limited.then(|| self.key.clone()) }
-    }
+/// What a request's charge depends on, besides its counts. The reply's `cost` and the ledger both go by it.
+#[derive(Clone, Copy, Debug)]
+pub struct Tariff {
+    pub prices: Prices,
+    /// Prompts × n.
+    pub fanout: u32,
+    /// For each choice.
+    pub max_tokens: u32,
+}
 
-    /// Why these counts cannot be true, if they cannot. Such a record is quarantined.
-    pub fn impossibility(&self) -> Option<&'static str> {
+impl Tariff {
+    fn impossibility(&self, tokens: Tokens) -> Option<&'static str> {
         let fanout = u64::from(self.fanout);
-        if self.tokens.cached > self.tokens.prompt {
+        if tokens.cached > tokens.prompt {
             Some("more cached tokens than prompt tokens")
-        } else if u64::from(self.tokens.completion) > fanout * u64::from(self.max_tokens) {
+        } else if u64::from(tokens.completion) > fanout * u64::from(self.max_tokens) {
             Some("more output tokens than the request's limit")
-        } else if u64::from(self.tokens.prompt) > fanout.saturating_mul(MAX_PROMPT_TOKENS) {
+        } else if u64::from(tokens.prompt) > fanout.saturating_mul(MAX_PROMPT_TOKENS) {
             Some("more prompt tokens than any context holds")
         } else if self.prices.cached > self.prices.input {
             Some("a cached price above the input price")
@@ -149,9 +154,28 @@ impl Record {
         }
     }
 
+    pub fn charge(&self, tokens: Tokens) -> Money {
+        if self.impossibility(tokens).is_some() { Money::ZERO } else { self.prices.cost(tokens) }
+    }
+}
+
+impl Record {
+    pub fn account(&self) -> Account {
+        Account { tenant: self.tenant.clone(), key: self.key_limited.then(|| self.key.clone()) }
+    }
+
+    /// Why these counts cannot be true, if they cannot. Such a record is quarantined.
+    pub fn impossibility(&self) -> Option<&'static str> {
+        self.tariff().impossibility(self.tokens)
+    }
+
     /// What settlement charges: nothing while the record is quarantined.
     pub fn charge(&self) -> Money {
-        if self.impossibility().is_some() { Money::ZERO } else { self.prices.cost(self.tokens) }
+        self.tariff().charge(self.tokens)
+    }
+
+    fn tariff(&self) -> Tariff {
+        Tariff { prices: self.prices, fanout: self.fanout, max_tokens: self.max_tokens }
     }
 }
 
@@ -165,4 +189,11 @@ pub struct Progress {
     pub cached: Option<u32>,
     /// Summed over choices.
     pub completion: u32,
+}
+
+impl Progress {
+    /// As a completed request is billed.
+    pub fn tokens(self) -> Tokens {
+        Tokens { prompt: self.prompt, cached: self.cached.unwrap_or(0), completion: self.completion }
+    }
 }

@@ -80,6 +80,17 @@ pub struct Config {
     pub queue_limit: usize,
     /// A request that has waited for this long is shed.
     pub queue_wait_ms: u64,
+    /// For each tenant, on each of the two kinds of route that cost nothing.
+    pub free_rpm: u32,
+    /// Output counts as goodput within these.
+    pub slo_ttft_ms: u64,
+    pub slo_tpot_ms: u64,
+    /// One line for each inference request, at the level `info`.
+    pub log_requests: bool,
+    /// Where spans go, over OTLP/HTTP. Without it there are none.
+    pub otlp_url: Option<String>,
+    pub otlp_ca_file: Option<PathBuf>,
+    pub otlp_sample_ratio: f64,
     pub relay: relay::Settings,
 }
 
@@ -122,6 +133,13 @@ impl Default for Config {
             ease_in_ms: 30_000,
             queue_limit: 1024,
             queue_wait_ms: 2_000,
+            free_rpm: 600,
+            slo_ttft_ms: 1_000,
+            slo_tpot_ms: 50,
+            log_requests: false,
+            otlp_url: None,
+            otlp_ca_file: None,
+            otlp_sample_ratio: 0.01,
             relay: relay::Settings::default(),
         }
     }
@@ -146,6 +164,14 @@ impl Config {
             self.control_ca_file.is_none() || control.iter().any(|address| address.tls_name.is_some()),
             "proxy.control_ca_file is set, and no address in proxy.control starts with tls://"
         );
+        let is_http =
+            |url: &str| url::Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
+        ensure!(
+            self.otlp_url.as_deref().is_none_or(is_http),
+            "proxy.otlp_url is a URL such as http://127.0.0.1:4318"
+        );
+        let ratio = self.otlp_sample_ratio;
+        ensure!((0.0..=1.0).contains(&ratio), "proxy.otlp_sample_ratio is {ratio}; it must be from 0 to 1");
         Cors::check(&self.cors_origins)?;
         ensure!(
             self.tls_cert_file.is_some() == self.tls_key_file.is_some(),
@@ -178,6 +204,9 @@ impl Config {
             ("ease_in_ms", self.ease_in_ms, 0, MAX_WAIT_MS),
             ("queue_limit", self.queue_limit as u64, 1, 16_384),
             ("queue_wait_ms", self.queue_wait_ms, 1, 60_000),
+            ("free_rpm", self.free_rpm.into(), 0, 1_000_000),
+            ("slo_ttft_ms", self.slo_ttft_ms, 1, MAX_WAIT_MS),
+            ("slo_tpot_ms", self.slo_tpot_ms, 1, MAX_WAIT_MS),
         ] {
             ensure!(
                 (least..=most).contains(&value),

@@ -3,6 +3,7 @@
 pub mod admission;
 pub mod catalog;
 mod config;
+mod dialect;
 mod engines;
 pub mod fairness;
 mod json;
@@ -20,6 +21,7 @@ mod server;
 pub mod socket;
 mod spool;
 mod stripes;
+mod telemetry;
 
 pub use self::{
     config::Config,

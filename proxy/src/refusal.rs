@@ -44,6 +44,17 @@ pub enum Refusal {
         prompt_tokens: u64,
         limit: u32,
     },
+    /// One text to embed is longer than that cap.
+    InputLength {
+        limit: u32,
+    },
+    /// Of the caller's own account.
+    NotFound(String),
+    Forbidden(String),
+    /// The routes that cost nothing have a limit of their own.
+    TooOften {
+        reset_ms: u32,
+    },
     BodyTooLarge {
         limit_bytes: usize,
     },
@@ -90,7 +101,7 @@ impl Refusal {
             Self::MissingKey => (401, "missing_api_key"),
             Self::InvalidKey => (401, "invalid_api_key"),
             Self::ExpiredKey => (401, "expired_api_key"),
-            Self::Scope => (403, "insufficient_scope"),
+            Self::Scope | Self::Forbidden(_) => (403, "insufficient_scope"),
             Self::Suspended => (403, "tenant_suspended"),
             Self::UnknownModel => (404, "model_not_found"),
             Self::ModelRetired => (410, "model_retired"),
@@ -98,7 +109,9 @@ impl Refusal {
             Self::UnknownRoute => (404, "unknown_route"),
             Self::MethodNotAllowed => (405, "method_not_allowed"),
             Self::Invalid { .. } => (400, "invalid_request"),
-            Self::ContextLength { .. } => (400, "context_length_exceeded"),
+            Self::ContextLength { .. } | Self::InputLength { .. } => (400, "context_length_exceeded"),
+            Self::NotFound(_) => (404, "not_found"),
+            Self::TooOften { .. } => (429, "free_rpm"),
             Self::BodyTooLarge { .. } => (413, "body_too_large"),
             Self::UnsupportedEncoding => (415, "unsupported_encoding"),
             Self::HeadTooLarge { .. } => (431, "headers_too_large"),
@@ -143,6 +156,7 @@ impl Refusal {
     pub fn retry_after_ms(&self) -> Option<u32> {
         let wait_ms = match self {
             Self::Limit(denial) => denial.retry_after_ms()?,
+            Self::TooOften { reset_ms } => *reset_ms,
             Self::Waking => WAKING_RETRY_MS,
             Self::Saturated => SATURATED_RETRY_MS,
             Self::LimitUnconfirmed => UNCONFIRMED_RETRY_MS,
@@ -180,20 +194,25 @@ pub fn error_body(message: &str, kind: &str, param: Option<&str>, code: &str) ->
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::MissingKey => "No API key was given. Send it in the header `Authorization: Bearer KEY`.",
+            Self::MissingKey => "No API key was given. Send it in the header `Authorization: Bearer KEY`, or `x-api-key`.",
             Self::InvalidKey => "The API key is not valid, or has been revoked.",
-            Self::ExpiredKey => "The API key has expired.",
+            Self::ExpiredKey => "The API key has expired, or is disabled.",
             Self::Scope => "The API key's scopes do not include this endpoint.",
             Self::Suspended => "This account is suspended.",
             Self::UnknownModel => "There is no such model. GET /v1/models lists the models that you can use.",
             Self::ModelRetired => "This model is retired. GET /v1/models lists the models that you can use.",
             Self::ModelDisabled => "This model is switched off for now. Nothing was charged.",
             Self::UnknownRoute => {
-                "There is no such route. This gateway serves POST /v1/chat/completions, POST /v1/completions \
-                 and GET /v1/models. If your client calls /v1/responses, set it to use chat completions."
+                "There is no such route. This gateway serves POST /v1/chat/completions, /v1/completions, \
+                 /v1/responses, /v1/messages and /v1/embeddings, and GET /v1/models. An OpenAI client's base URL \
+                 ends in /v1, and an Anthropic client's does not. Nothing is stored, so no reply can be fetched again."
             }
             Self::MethodNotAllowed => "This route does not take that method.",
-            Self::Invalid { message, .. } => message,
+            Self::Invalid { message, .. } | Self::NotFound(message) | Self::Forbidden(message) => message,
+            Self::TooOften { .. } => "The limit of requests per minute to this free route is used up.",
+            Self::InputLength { limit } => {
+                return write!(f, "This model's maximum context length is {limit} tokens, and an input has more. Split it.");
+            }
             Self::ContextLength { prompt_tokens, limit } => {
                 // Client libraries look for these first words to decide to shorten a conversation.
                 return write!(
@@ -289,7 +308,8 @@ mod tests {
         ]);
         all.extend([ContextLength { prompt_tokens: 9, limit: 8 }, BodyTooLarge { limit_bytes: 1 }]);
         all.extend([HeadTooLarge { limit_bytes: 1, limit_headers: 1 }, HeadTimeout, TooManyConnections]);
-        all.extend([ModelRetired, ModelDisabled]);
+        all.extend([ModelRetired, ModelDisabled, InputLength { limit: 1 }, TooOften { reset_ms: 1 }]);
+        all.extend([NotFound(String::new()), Forbidden(String::new())]);
         all.extend(denials.map(Limit));
         all
     }

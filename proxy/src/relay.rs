@@ -29,9 +29,11 @@ use std::{
 
 use anyhow::Context;
 use saltgate_core::{
+    catalog::Endpoint,
     ids::RequestId,
+    money::Prices,
     salt::Salt,
-    usage::{Outcome, Progress},
+    usage::{Finish, Outcome, Progress, Tariff},
 };
 use saltgate_net::tls::Trust;
 use tokio::sync::watch;
@@ -46,7 +48,7 @@ use self::{
     exchange::{Answer, Opened, Order},
     fault::Fault,
     flow::{Flow, Upstream},
-    frames::Shape,
+    frames::{Shape, Whole},
     opening::Opening,
     pingora_loop::{PingoraLoop, Until},
     pulse::{Pulse, Pulses, TICK},
@@ -54,6 +56,7 @@ use self::{
 };
 use crate::{
     admission::{Cutoff, Meter},
+    dialect::{Translator, anthropic_error},
     request::{Request, Stamp},
 };
 
@@ -65,7 +68,7 @@ pub trait Metering: Send {
     fn request_id(&self) -> RequestId;
     fn observe(&mut self, progress: Progress);
     fn cutoff(&self) -> Option<Cutoff>;
-    fn finish(self: Box<Self>, outcome: Outcome);
+    fn finish(self: Box<Self>, outcome: Outcome, finish: Option<Finish>);
 }
 
 impl Metering for Meter {
@@ -81,8 +84,8 @@ impl Metering for Meter {
         Meter::cutoff(self)
     }
 
-    fn finish(self: Box<Self>, outcome: Outcome) {
-        Meter::finish(*self, outcome);
+    fn finish(self: Box<Self>, outcome: Outcome, finish: Option<Finish>) {
+        Meter::finish(*self, outcome, finish);
     }
 }
 
@@ -109,6 +112,7 @@ pub struct Job<'a> {
     pub meter: Box<dyn Metering>,
     pub request: Arc<Request>,
     pub stamp: Stamp<'a>,
+    pub prices: Prices,
     /// Whether to pad the reply against traffic analysis.
     pub padding: bool,
     /// Dropped with the request's body, once no engine will be sent it again.
@@ -117,11 +121,35 @@ pub struct Job<'a> {
 
 pub struct Served {
     pub reuse: Option<Reuse>,
-    /// 499 if the client left before it had one.
+    /// That of its error, even if a 200 went before. 499 if the client left before it had one.
     pub status: u16,
     pub outcome: Outcome,
     /// A fault in the proxy ended the stream.
     pub panicked: bool,
+    pub progress: Progress,
+    pub finish: Option<Finish>,
+    /// When a stream's first event came.
+    pub first_at: Option<Instant>,
+    /// Of the error that the client was told.
+    pub code: Option<&'static str>,
+}
+
+impl Served {
+    pub fn panic() -> Self {
+        Self { panicked: true, ..Self::new(None, 0, Outcome::Interrupted).after(Some(&Fault::Internal)) }
+    }
+
+    fn after(self, fault: Option<&Fault>) -> Self {
+        match fault.and_then(|fault| Some((fault.status(), fault.code()?))) {
+            Some((status, code)) => Self { status, code: Some(code), ..self },
+            None => self,
+        }
+    }
+
+    fn new(reuse: Option<Reuse>, status: u16, outcome: Outcome) -> Self {
+        let (panicked, progress, finish, first_at, code) = Default::default();
+        Self { reuse, status, outcome, panicked, progress, finish, first_at, code }
+    }
 }
 
 /// One worker's relay.
@@ -219,10 +247,18 @@ impl Relay {
         job: Job<'_>,
         next_engine: impl FnMut() -> Option<L> + Send,
     ) -> Served {
-        let Job { mut meter, request, stamp, padding, body_guard } = job;
-        let mut pulses = self.shared.pulses.subscribe();
-        let stream = request.stream().then(|| (Shape::of(&request, padding), client.framing()));
-        let order = Order { id: meter.request_id(), closing: request.closing(&stamp), request, stream };
+        let Job { mut meter, request, stamp, prices, padding, body_guard } = job;
+        let (mut pulses, id, endpoint) =
+            (self.shared.pulses.subscribe(), meter.request_id(), request.endpoint());
+        let shape = Shape::of(
+            &request,
+            padding,
+            Tariff { prices, fanout: request.fanout(), max_tokens: stamp.max_tokens },
+        );
+        let stream = request.stream().then(|| client.framing());
+        let translator = stream.and_then(|_| Translator::of(&request, id, stamp.model)).map(Box::new);
+        let order =
+            Order { id, closing: request.closing(&stamp), request, model: stamp.model, shape, stream };
 
         let answer =
             Opening::new(&self.shared, order, &mut client, &mut *meter, &mut pulses).run(next_engine).await;
@@ -232,29 +268,39 @@ impl Relay {
         }
         match answer {
             Ok((Answer::Stream(opened), lease)) => {
+                drop(translator);
                 self.stream(client, opened, meter, lease, &mut pulses).await
             }
-            Ok((Answer::Whole { mut json, usage }, lease)) => {
+            Ok((Answer::Whole(Whole { mut json, usage, finish }), lease)) => {
                 drop(lease);
                 meter.observe(usage);
-                meter.finish(Outcome::Completed);
+                meter.finish(Outcome::Completed, finish);
                 if padding {
-                    frames::pad(&mut json);
+                    frames::pad(&mut json, 0);
                 }
                 client.begin_json(200, json.len());
                 let sent =
                     deliver(&mut client, &mut json, self.shared.settings.drain_timeout_ms, &mut pulses).await;
-                conclude(client, sent, true, Outcome::Completed).await
+                Served { progress: usage, finish, ..conclude(client, sent, true, Outcome::Completed).await }
             }
             Err(fault) => {
-                meter.finish(fault.outcome());
-                self.report(client, &fault, stamp.salt, &mut pulses).await
+                meter.finish(fault.outcome(), None);
+                self.report(client, &fault, stamp.salt, (endpoint, translator), &mut pulses)
+                    .await
+                    .after(Some(&fault))
             }
         }
     }
 
     /// Tells the client of a fault that came before any output.
-    async fn report(&self, mut client: Client, fault: &Fault, salt: &Salt, pulses: &mut Pulses) -> Served {
+    async fn report(
+        &self,
+        mut client: Client,
+        fault: &Fault,
+        salt: &Salt,
+        (endpoint, translator): (Endpoint, Option<Box<Translator>>),
+        pulses: &mut Pulses,
+    ) -> Served {
         if *fault == Fault::ClientLeft {
             return conclude(client, false, false, fault.outcome()).await;
         }
@@ -264,7 +310,13 @@ impl Relay {
                 client.add_header("retry-after-ms", wait_ms.into());
                 client.add_header("retry-after", wait_ms.div_ceil(1000).into());
             }
+            if endpoint == Endpoint::Messages {
+                bytes = anthropic_error(fault.status(), &bytes).into();
+            }
             client.begin_json(fault.status(), bytes.len());
+        } else if let Some(mut translator) = translator {
+            let error = std::mem::take(&mut bytes);
+            translator.fail(fault.status(), &error, &mut frames::named(client.framing(), false, &mut bytes));
         } else {
             client.framing().event([&std::mem::take(&mut bytes), b""], &mut bytes);
         }
@@ -284,8 +336,8 @@ impl Relay {
         let pump = self.pump.as_ref().filter(|_| client.is_plain() && socket.is_plain());
         counters.count_stream(if pump.is_some() { Driver::Pump } else { Driver::Pingora });
         counters.count_frames(Driver::Pingora, frames.events());
-        let mut flow =
-            Box::new(Flow::new(frames, output, meter, self.shared.settings.clone(), Instant::now()));
+        let first_at = Instant::now();
+        let mut flow = Box::new(Flow::new(frames, output, meter, self.shared.settings.clone(), first_at));
         let mut engine = Some(socket);
         client.begin_stream();
 
@@ -333,8 +385,19 @@ impl Relay {
             .await;
         }
         let served = conclude(client, sent, flow.fault().is_none(), outcome(flow.fault())).await;
-        Served { panicked: flow.fault() == Some(&Fault::Internal), ..served }
+        Served {
+            panicked: flow.fault() == Some(&Fault::Internal),
+            progress: flow.frames().progress(),
+            finish: flow.frames().finish(),
+            first_at: Some(first_at),
+            ..served.after(flow.fault())
+        }
     }
+}
+
+/// Whether this machine lets the pump run.
+pub fn try_pump() -> std::io::Result<()> {
+    Pump::start(Arc::default()).map(drop)
 }
 
 async fn keep_time(shared: Weak<Shared>) {
@@ -382,5 +445,5 @@ async fn conclude(client: Client, sent: bool, whole: bool, outcome: Outcome) -> 
         (true, false) => client.abort().await,
         (false, _) => {}
     }
-    Served { reuse, status, outcome, panicked: false }
+    Served::new(reuse, status, outcome)
 }

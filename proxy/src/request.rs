@@ -11,26 +11,30 @@ mod rules;
 mod schema;
 #[cfg(test)]
 pub(crate) mod tests;
+mod translate;
 mod values;
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use bytes::Bytes;
 use saltgate_core::{
     admit::PromptSize,
-    catalog::{Endpoint, Model},
+    catalog::{Class, Endpoint, Model},
     salt::Salt,
 };
 use saltgate_tokens::{Chat, EncodeError, Tokenizer};
 
+pub use self::policy::parameters;
 use self::{
-    rebuild::{Findings, Prompt, Rebuilder},
-    schema::Slot,
+    rebuild::{Findings, IMAGE_TAG_BYTES, Prompt, Rebuilder},
+    schema::{Slot, Table},
+    translate::Fields,
 };
 use crate::{json, refusal::Refusal};
 
-/// What an estimate allows for an image. Only the engine knows the true cost.
-const IMAGE_TOKENS: u64 = 16_384;
+/// What a request holds for an image: the most that one costs in Qwen's vision models, which take the largest.
+/// Only the engine knows the true cost.
+const IMAGE_TOKENS: u64 = 16_386;
 /// The engine puts a marker before the prompt, before the suffix and after it.
 const SUFFIX_MARKER_TOKENS: u64 = 3;
 /// Room for the fields of a [`Stamp`] other than the model's name.
@@ -63,7 +67,7 @@ impl PromptText<'_> {
 /// A request that the field policy allows.
 pub struct Request {
     endpoint: Endpoint,
-    /// A JSON object of the fields that pass. It always has `messages` or `prompt`.
+    /// A JSON object of the fields that pass. It always has `messages`, `prompt` or `input`.
     rebuilt: String,
     findings: Findings,
     model: String,
@@ -77,15 +81,41 @@ pub struct Request {
     max_tokens: Option<u32>,
     min_tokens: Option<u32>,
     body_len: usize,
+    /// The members that a reply of the Responses API repeats.
+    echo: Option<Arc<str>>,
 }
 
 impl Request {
-    /// One pass over the body, in time and memory linear in its length.
+    /// In time and memory linear in the body's length. An engine's own dialect takes one pass.
     pub fn parse(endpoint: Endpoint, body: Bytes) -> Result<Self, Refusal> {
-        let text = std::str::from_utf8(&body).map_err(|error| Refusal::Invalid {
-            param: None,
-            message: format!("The body is not valid UTF-8 at byte {}.", error.valid_up_to()),
-        })?;
+        if endpoint.upstream() == endpoint {
+            Self::rebuild(endpoint, text(&body)?)
+        } else {
+            Self::translate(endpoint, policy::body(endpoint), text(&body)?)
+        }
+    }
+
+    /// The body of `/v1/messages/count_tokens`.
+    pub fn parse_count(body: Bytes) -> Result<Self, Refusal> {
+        Self::translate(Endpoint::Messages, &policy::COUNT_TOKENS, text(&body)?)
+    }
+
+    fn translate(endpoint: Endpoint, table: &Table, text: &str) -> Result<Self, Refusal> {
+        let (rebuilt, slots, findings) = Rebuilder::run(table, text)?;
+        let (body, model) = (Fields::of(&rebuilt), slots.get(Slot::Model).unwrap_or_default());
+        let (chat, echo) = if endpoint == Endpoint::Responses {
+            let echo = translate::responses::echo(&body, slots.get(Slot::Metadata));
+            (translate::responses::to_chat(&body, model)?, Some(echo.into()))
+        } else {
+            (translate::messages::to_chat(&body, model)?, None)
+        };
+        let (mut chat, stream) = (Self::rebuild(Endpoint::Chat, &chat)?, slots.is_true(Slot::Stream));
+        chat.findings.first_image = findings.first_image;
+        let padding = stream && slots.is_true(Slot::IncludeObfuscation);
+        Ok(Self { endpoint, stream, padding, body_len: text.len(), echo, ..chat })
+    }
+
+    fn rebuild(endpoint: Endpoint, text: &str) -> Result<Self, Refusal> {
         let (rebuilt, slots, findings) = Rebuilder::run(policy::body(endpoint), text)?;
         let stream = slots.is_true(Slot::Stream);
         let include_usage = stream && slots.is_true(Slot::IncludeUsage);
@@ -103,8 +133,19 @@ impl Request {
             n: slots.count(Slot::N).unwrap_or(1),
             max_tokens: slots.count(Slot::MaxTokens).or(slots.count(Slot::MaxCompletionTokens)),
             min_tokens: slots.count(Slot::MinTokens),
-            body_len: body.len(),
+            body_len: text.len(),
+            echo: None,
         })
+    }
+
+    /// The engine's caches of images ignore `cache_salt`, and would show by their timing that another tenant has
+    /// sent the same one. They go by an image's `uuid` if it has one, so each gets one that depends on the salt.
+    pub fn with_salted_images(mut self, salt: &Salt) -> Self {
+        for span in &self.findings.image_spans {
+            let member = format!(",\"uuid\":\"{}\"", salt.tag(self.rebuilt[span.clone()].as_bytes()));
+            self.rebuilt.replace_range(span.end..span.end + IMAGE_TAG_BYTES, &member);
+        }
+        self
     }
 
     /// The name or alias that the client asked for.
@@ -112,8 +153,17 @@ impl Request {
         &self.model
     }
 
+    /// The one that the client called.
     pub fn endpoint(&self) -> Endpoint {
         self.endpoint
+    }
+
+    pub fn echo(&self) -> Option<&Arc<str>> {
+        self.echo.as_ref()
+    }
+
+    fn is_chat(&self) -> bool {
+        self.endpoint.upstream() == Endpoint::Chat
     }
 
     pub fn stream(&self) -> bool {
@@ -154,6 +204,16 @@ impl Request {
         self.findings.prompts.len().max(1) as u32
     }
 
+    /// How many texts it asks for. A request for embeddings counts as one, however many inputs it has.
+    pub fn fanout(&self) -> u32 {
+        if self.endpoint == Endpoint::Embeddings { 1 } else { self.prompts().saturating_mul(self.n) }
+    }
+
+    /// At least what its images add to [`count`](Self::count).
+    pub fn image_tokens(&self) -> u64 {
+        self.findings.images * IMAGE_TOKENS
+    }
+
     /// The client's output limit, under either name. At least 1.
     pub fn max_tokens(&self) -> Option<u32> {
         self.max_tokens
@@ -166,7 +226,14 @@ impl Request {
 
     /// Refuses what the policy allows only for some models.
     pub fn check_against(&self, model: &Model, tokenizer: &Tokenizer) -> Result<(), Refusal> {
-        if self.endpoint == Endpoint::Chat && !tokenizer.has_chat_template() {
+        if self.endpoint.class() != model.class {
+            let message = match model.class {
+                Class::Generation => "This model writes text, and makes no embeddings.",
+                Class::Embedding => "This model only makes embeddings. Use POST /v1/embeddings.",
+            };
+            return Err(Refusal::invalid("model", message));
+        }
+        if self.is_chat() && !tokenizer.has_chat_template() {
             return Err(self.unencodable(&EncodeError::NoTemplate));
         }
         if let Some(path) = self.findings.first_image.as_ref().filter(|_| !model.vision) {
@@ -201,9 +268,9 @@ impl Request {
 
     /// Never below [`count`](Self::count), and nothing is rendered or tokenized.
     pub fn estimate(&self, tokenizer: &Tokenizer) -> PromptSize {
-        if self.endpoint == Endpoint::Chat {
+        if self.is_chat() {
             let text = tokenizer.chat_bound(&self.findings.outline, self.rebuilt.as_bytes());
-            return size([text.saturating_add(self.findings.images * IMAGE_TOKENS)]);
+            return size([text.saturating_add(self.image_tokens())]);
         }
         let bound = |json: &str| tokenizer.text_bound(json.as_bytes());
         let suffix = self.suffix.as_deref().map_or(0, |suffix| bound(suffix) + SUFFIX_MARKER_TOKENS);
@@ -226,7 +293,7 @@ impl Request {
             let count = count.unwrap_or_else(|| Ok(encode(tokenizer, text)?.len() as u64));
             count.map_err(|error| self.unencodable(&error))
         };
-        if self.endpoint == Endpoint::Chat {
+        if self.is_chat() {
             let chat: Chat = serde_json::from_str(&self.rebuilt).map_err(|error| {
                 Refusal::invalid("messages", format!("The chat cannot be read: {error}."))
             })?;
@@ -270,11 +337,10 @@ impl Request {
         out.extend_from_slice(b",\"model\":");
         serde_json::to_writer(&mut out, stamp.model).expect("a vector takes any string");
         let mut put = |text: &str| out.extend_from_slice(text.as_bytes());
-        put(match self.endpoint {
-            Endpoint::Chat => ",\"max_completion_tokens\":",
-            _ => ",\"max_tokens\":",
-        });
-        put(digits.format(stamp.max_tokens));
+        if self.endpoint != Endpoint::Embeddings {
+            put(if self.is_chat() { ",\"max_completion_tokens\":" } else { ",\"max_tokens\":" });
+            put(digits.format(stamp.max_tokens));
+        }
         if let Some(min_tokens) = self.min_tokens {
             // The engine refuses a minimum above the limit, which the gateway may have lowered.
             put(",\"min_tokens\":");
@@ -292,7 +358,11 @@ impl Request {
     }
 
     fn unencodable(&self, error: &EncodeError) -> Refusal {
-        let param = if self.endpoint == Endpoint::Chat { "messages" } else { "prompt" };
+        let param = match self.endpoint {
+            Endpoint::Chat | Endpoint::Messages => "messages",
+            Endpoint::Completions => "prompt",
+            Endpoint::Responses | Endpoint::Embeddings => "input",
+        };
         Refusal::invalid(param, format!("The prompt cannot be built: {error}"))
     }
 }
@@ -303,6 +373,13 @@ impl fmt::Debug for Request {
         let mut request = f.debug_struct("Request");
         request.field("endpoint", &self.endpoint).field("body_len", &self.body_len).finish_non_exhaustive()
     }
+}
+
+pub fn text(body: &[u8]) -> Result<&str, Refusal> {
+    str::from_utf8(body).map_err(|error| Refusal::Invalid {
+        param: None,
+        message: format!("The body is not valid UTF-8 at byte {}.", error.valid_up_to()),
+    })
 }
 
 fn size(prompts: impl IntoIterator<Item = u64>) -> PromptSize {

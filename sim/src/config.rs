@@ -22,11 +22,14 @@ pub struct Config {
     pub pace: Pace,
     /// vLLM's `max_model_len`.
     pub context_tokens: u32,
-    /// The size of the prefix cache.
+    /// The size of the prefix cache. With 0 there is none.
     pub cache_tokens: u32,
     /// Turns on continuous batching, and takes the place of the three settings above.
     pub timing: Option<Timing>,
     pub frontend: Frontend,
+    /// It makes embeddings, and no text.
+    pub embeds: bool,
+    pub vision: bool,
     /// Lets LoRA adapters be loaded, from paths that start here.
     pub adapter_dir: Option<PathBuf>,
     /// In force from the start.
@@ -47,6 +50,8 @@ impl Default for Config {
             cache_tokens: 1 << 20,
             timing: None,
             frontend: Frontend::Python,
+            embeds: false,
+            vision: false,
             adapter_dir: None,
             faults: Vec::new(),
             log_requests: false,

@@ -10,6 +10,7 @@ use serde_json::Value;
 use crate::batch::Order;
 use crate::cache::{BLOCK_TOKENS, CacheUse};
 use crate::config::Pace;
+use crate::embedding;
 use crate::engine::{Engine, unix_ms};
 use crate::error::EngineError;
 use crate::exchange::{Ending, Exchange};
@@ -98,6 +99,13 @@ impl Inference<'_> {
                 Effect::Script { steps } => return exchange.play(steps).await,
                 _ => {}
             }
+        }
+        if self.endpoint == Endpoint::Embeddings {
+            let answer = fields.and_then(|fields| embedding::answer(self.engine, &fields, self.id));
+            return Ok(answer.map_or_else(Ending::Error, |(reply, tokens)| {
+                exchange.count_prompt(tokens, 0);
+                Ending::Whole(reply)
+            }));
         }
         let (config, tokenizer) = (&self.engine.config, &self.engine.tokenizer);
         let admitted = fields.as_ref().map_err(Clone::clone).and_then(|fields| {

@@ -7,6 +7,7 @@ mod adapters;
 pub mod batch;
 mod cache;
 mod config;
+mod embedding;
 mod engine;
 mod error;
 mod exchange;

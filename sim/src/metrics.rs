@@ -47,13 +47,14 @@ impl Metrics {
     pub fn new(config: &Config) -> Self {
         let mut registry = Registry::with_labels([("engine".into(), "0".into())].into_iter());
         let cache_config =
-            add(&mut registry, "cache_config_info", Family::<Vec<(&str, usize)>, Gauge>::default());
+            add(&mut registry, "cache_config_info", Family::<Vec<(&str, String)>, Gauge>::default());
         let r = registry.sub_registry_with_label(("model_name".into(), config.model.clone().into()));
         let blocks = config.cache_tokens as usize / BLOCK_TOKENS;
         let sizes = vec![
-            ("block_size", BLOCK_TOKENS),
-            ("kv_cache_size_tokens", blocks * BLOCK_TOKENS),
-            ("num_gpu_blocks", blocks),
+            ("block_size", BLOCK_TOKENS.to_string()),
+            ("enable_prefix_caching", if blocks > 0 { "True" } else { "False" }.to_owned()),
+            ("kv_cache_size_tokens", (blocks * BLOCK_TOKENS).to_string()),
+            ("num_gpu_blocks", blocks.to_string()),
         ];
         cache_config.get_or_create(&sizes).set(1);
         Self {

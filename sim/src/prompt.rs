@@ -10,6 +10,7 @@ use crate::request::{Endpoint, Fields, Params};
 
 /// Prompts × n. It bounds the memory of one request.
 const MAX_CHOICES: usize = 16_384;
+const IMAGE_TOKENS: usize = 256;
 
 pub struct Prompt<'a> {
     pub tokens: Vec<u32>,
@@ -34,11 +35,11 @@ pub fn read<'a>(
 ) -> Result<Vec<Prompt<'a>>, EngineError> {
     let prompts = match params.endpoint {
         Endpoint::Chat => {
-            let rendered = from_chat(tokenizer, fields, &config.model)?;
+            let rendered = from_chat(tokenizer, fields, config)?;
             let replacement = fields.0["kv_transfer_params"].get("prompt_token_ids");
             vec![replacement.map_or(Ok(rendered), from_ids)?]
         }
-        Endpoint::Completions => from_completion(tokenizer, fields)?,
+        Endpoint::Completions | Endpoint::Embeddings => from_completion(tokenizer, fields)?,
     };
     if prompts.len().saturating_mul(params.n) > MAX_CHOICES {
         return Err(EngineError::bad_param("n", format!("At most {MAX_CHOICES} choices are simulated.")));
@@ -78,7 +79,7 @@ pub fn late_error(tokenizer: &Tokenizer, fields: &Fields, prompts: &[Prompt]) ->
 pub fn from_chat(
     tokenizer: &Tokenizer,
     fields: &Fields,
-    model: &str,
+    config: &Config,
 ) -> Result<Prompt<'static>, EngineError> {
     let Some(messages) = fields.get("messages").and_then(Value::as_array) else {
         return Err(EngineError::invalid("messages", "Field required", "<dict>"));
@@ -92,15 +93,23 @@ pub fn from_chat(
              Refused request with untrusted chat template.",
         ));
     }
-    let is_image = |part: &Value| {
+    let is_image = |part: &&Value| {
         part.get("image_url").is_some() && (part["type"] != "text" || part.get("uuid").is_some())
     };
-    if messages.iter().filter_map(|message| message["content"].as_array()).flatten().any(is_image) {
-        return Err(EngineError::bad_request(format!("{model} is not a multimodal model")));
+    let images = messages
+        .iter()
+        .filter_map(|message| message["content"].as_array())
+        .flatten()
+        .filter(is_image)
+        .count();
+    if images > 0 && !config.vision {
+        return Err(EngineError::bad_request(format!("{} is not a multimodal model", config.model)));
     }
     let chat =
         Chat::deserialize(&fields.0).map_err(|error| EngineError::invalid("messages", error, "<list>"))?;
-    let tokens = tokenizer.encode_chat(&chat).map_err(|error| EngineError::bad_request(error.to_string()))?;
+    let mut tokens =
+        tokenizer.encode_chat(&chat).map_err(|error| EngineError::bad_request(error.to_string()))?;
+    tokens.extend(std::iter::repeat_n(0, images * IMAGE_TOKENS));
     Ok(Prompt { tokens, text: None })
 }
 
@@ -113,18 +122,27 @@ fn from_completion<'a>(tokenizer: &Tokenizer, fields: &'a Fields) -> Result<Vec<
         let message = "suffix is only supported for models with FIM completion rendering";
         return Err(EngineError::bad_param("suffix", message));
     }
-    let one = |prompt: &'a Value| match prompt {
-        Value::String(text) => from_text(tokenizer, text),
-        ids => from_ids(ids),
-    };
     let is_empty = |prompt: &Value| prompt == "" || prompt.as_array().is_some_and(Vec::is_empty);
     match fields.get("prompt").filter(|prompt| !is_empty(prompt)) {
-        Some(Value::Array(list)) if !list.iter().any(Value::is_number) => list.iter().map(one).collect(),
-        Some(prompt) => Ok(vec![one(prompt)?]),
+        Some(prompt) => from_texts_or_ids(tokenizer, prompt),
         None => {
             let message = "Either prompt or prompt_embeds must be provided and non-empty.";
             Err(EngineError::bad_param("prompt", message))
         }
+    }
+}
+
+pub fn from_texts_or_ids<'a>(
+    tokenizer: &Tokenizer,
+    prompts: &'a Value,
+) -> Result<Vec<Prompt<'a>>, EngineError> {
+    let one = |prompt: &'a Value| match prompt {
+        Value::String(text) => from_text(tokenizer, text),
+        ids => from_ids(ids),
+    };
+    match prompts {
+        Value::Array(list) if !list.iter().any(Value::is_number) => list.iter().map(one).collect(),
+        prompt => Ok(vec![one(prompt)?]),
     }
 }
 

@@ -16,6 +16,7 @@ const DEFAULT_COMPLETION_TOKENS: i64 = 16;
 pub enum Endpoint {
     Chat,
     Completions,
+    Embeddings,
 }
 
 /// A request's body. Unknown fields are ignored, the last of two equal keys wins, and null is absent.
@@ -112,7 +113,7 @@ impl Params {
         let logprobs = match endpoint {
             Endpoint::Chat if fields.flag("logprobs")? => Some(fields.integer("top_logprobs")?.unwrap_or(0)),
             Endpoint::Chat => None,
-            Endpoint::Completions => fields.integer("logprobs")?,
+            _ => fields.integer("logprobs")?,
         };
         let late_error = logprobs.filter(|&count| count > MAX_LOGPROBS).map(|count| {
             let message = format!(
@@ -195,7 +196,7 @@ fn output_limit(
     let max_tokens = fields.integer("max_tokens")?;
     let limit = match endpoint {
         Endpoint::Chat => fields.integer("max_completion_tokens")?.or(max_tokens),
-        Endpoint::Completions => max_tokens.or(Some(DEFAULT_COMPLETION_TOKENS.min(context_tokens.into()))),
+        _ => max_tokens.or(Some(DEFAULT_COMPLETION_TOKENS.min(context_tokens.into()))),
     };
     let message = match limit {
         Some(0) if echo => return Ok(Some(0)),

@@ -22,8 +22,9 @@ pub enum Next {
 pub async fn serve(engine: &Engine, socket: &Socket, request: &Request, reused: bool) -> io::Result<Next> {
     let (path, query) = request.target.split_once('?').unwrap_or((&request.target, ""));
     let endpoint = match (request.method.as_str(), path) {
-        ("POST", "/v1/chat/completions") => Endpoint::Chat,
-        ("POST", "/v1/completions") => Endpoint::Completions,
+        ("POST", "/v1/embeddings") if engine.config.embeds => Endpoint::Embeddings,
+        ("POST", "/v1/chat/completions") if !engine.config.embeds => Endpoint::Chat,
+        ("POST", "/v1/completions") if !engine.config.embeds => Endpoint::Completions,
         (method, _) => {
             let (status, content_type, body) = answer(engine, method, path, query, &request.body);
             let response = http::response(engine.config.frontend, status, content_type, body.as_bytes());
@@ -86,7 +87,11 @@ fn answer(engine: &Engine, method: &str, path: &str, query: &str, body: &[u8]) -
             let requests = engine.tally.borrow().to_json(id.as_ref().map(|(_, id)| &**id));
             (200, http::JSON, format!(r#"{{"open":{},"requests":{requests}}}"#, engine.open.get()))
         }
-        (_, "/v1/chat/completions" | "/v1/completions" | "/tokenize") => detail(405, "Method Not Allowed"),
+        (_, "/v1/embeddings") if !config.embeds => detail(404, "Not Found"),
+        (_, "/v1/chat/completions" | "/v1/completions") if config.embeds => detail(404, "Not Found"),
+        (_, "/v1/chat/completions" | "/v1/completions" | "/v1/embeddings" | "/tokenize") => {
+            detail(405, "Method Not Allowed")
+        }
         _ => detail(404, "Not Found"),
     }
 }
@@ -133,7 +138,7 @@ fn tokenize(engine: &Engine, body: &[u8]) -> Result<Value, EngineError> {
     fields.check_model(&engine.config.model)?;
     let tokens = match fields.text("prompt")? {
         Some(text) => prompt::from_text(&engine.tokenizer, text)?.tokens,
-        None => prompt::from_chat(&engine.tokenizer, &fields, &engine.config.model)?.tokens,
+        None => prompt::from_chat(&engine.tokenizer, &fields, &engine.config)?.tokens,
     };
     let context_tokens = engine.config.context_tokens;
     Ok(json!({"count": tokens.len(), "max_model_len": context_tokens, "tokens": tokens, "token_strs": null}))

@@ -60,6 +60,8 @@ pub enum Command {
     /// Try out an autoscaling policy
     #[command(subcommand)]
     Scale(Box<scale::Action>),
+    /// Print the script with which a shell completes saltgate's commands
+    Completions { shell: clap_complete::Shell },
     #[command(flatten)]
     Operate(Box<operate::Command>),
 }
@@ -86,6 +88,11 @@ impl Command {
             Self::Loadgen(args) => loadgen::run(*args),
             Self::Capacity(args) => capacity::run(*args),
             Self::Bench(args) => bench::run(*args),
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut crate::help::command(), "saltgate", &mut script);
+                Ok(std::io::Write::write_all(&mut std::io::stdout(), &script)?)
+            }
             Self::Operate(command) => command.run(),
         }
     }

@@ -1,9 +1,10 @@
-//! The operator's commands. All but `audit` are clients of the admin API.
+//! The operator's commands. All but `audit` are clients of the admin API, and `doctor` can do without it.
 
 mod access;
 mod adapter;
 mod audit;
 mod catalog;
+mod doctor;
 mod invoice;
 mod isolation;
 mod key;
@@ -18,6 +19,7 @@ mod pool;
 mod proposal;
 mod proxies;
 mod scaling;
+mod status;
 mod tenant;
 mod tier;
 mod trust_group;
@@ -36,6 +38,12 @@ const PROPOSED_STATUS: i32 = 3;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Show what is running: proxies, pools, models, and their last five minutes
+    Status(Access),
+    /// Look for what is wrong, and say how to fix it. It exits with 1 if a check fails
+    Doctor(doctor::Args),
+    /// Print a link that signs you in to the console. It holds your token
+    Console(Access),
     /// Create, limit, suspend and close tenants
     Tenant(Group<tenant::Action>),
     /// Set the default limits and the priority of each tier
@@ -109,6 +117,12 @@ impl<A: clap::Args> Single<A> {
 impl Command {
     pub fn run(self) -> anyhow::Result<()> {
         let result = match self {
+            Self::Status(access) => status::run(&access.connect()?, access.output()),
+            Self::Doctor(args) => doctor::run(args),
+            Self::Console(access) => {
+                let link = access.connect()?.console_link();
+                access.output().either(&link, || Ok(format!("{link}\n")))
+            }
             Self::Tenant(command) => command.run(tenant::run),
             Self::Tier(command) => command.run(tier::run),
             Self::Key(command) => command.run(key::run),

@@ -23,8 +23,15 @@ pub struct Args {
     /// The longest prompt and reply together (max_model_len) [default: 8192, or the profile's]
     #[arg(long, value_name = "N")]
     context_tokens: Option<u32>,
-    /// The size of the prefix cache
+    /// Make embeddings of 16 dimensions, and no text
+    #[arg(long, conflicts_with_all = ["profile", "vision"])]
+    embed: bool,
+    /// Take images, at 256 tokens each
+    #[arg(long)]
+    vision: bool,
+    /// The size of the prefix cache. It is 0 with --embed
     #[arg(long, value_name = "N", default_value_t = Config::default().cache_tokens)]
+    #[arg(default_value_if("embed", "true", "0"))]
     cache_tokens: u32,
     /// Batch continuously, with a finite KV cache and this timing: `h100`, or a file from `capacity` or `bench`
     #[arg(long, value_name = "h100|FILE", value_parser = super::measure::timing_profile)]
@@ -64,6 +71,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         context_tokens: args.context_tokens.unwrap_or(Config::default().context_tokens),
         cache_tokens: args.cache_tokens,
         timing,
+        embeds: args.embed,
+        vision: args.vision,
         adapter_dir: args.adapter_dir,
         frontend: args.frontend,
         faults: args.faults,

@@ -1,4 +1,4 @@
-//! No prompt, completion, salt or key reaches a log, a metric, a proxy's disk or the database.
+//! No prompt, completion, salt or key reaches a log, a metric, a span, a proxy's disk or the database.
 
 mod paths;
 mod search;
@@ -29,7 +29,8 @@ fn nothing_private_is_written_down_on_the_pingora_loop() {
 }
 
 fn nothing_private_is_written_down(driver: &str) {
-    let stack = Stack::builder().driver(driver).log("trace").start();
+    let collector = Collector::start();
+    let stack = Stack::builder().driver(driver).log("trace").traced(&collector).start();
     assert_eq!(stack.metrics(PROXY).sum("saltgate_proxy_driver", &[("driver", driver)]), 1.0);
     let tenant = plant(&stack);
     let paths = Paths::new(&stack, &tenant);
@@ -37,6 +38,7 @@ fn nothing_private_is_written_down(driver: &str) {
 
     paths.drive_all();
     paths.drive_admin();
+    let made_key = paths.drive_account(&stack.key(&tenant, json!({"scopes": ["management"]})));
     search.look_in("control's metrics", stack.metrics(CONTROL).text);
 
     // Records stay in the spool only while control is away.
@@ -53,6 +55,9 @@ fn nothing_private_is_written_down(driver: &str) {
     search.look_in("the saved catalog", search::read_files(&stack.state_dir(0), |name| !is_spool(name)));
     search.look_in("the proxy's metrics", stack.metrics(PROXY).text);
 
+    collector.span(&last);
+    search.look_in("the spans", collector.text());
+
     stack.restart(CONTROL);
     stack.bill(&last);
     let outcomes: Vec<_> = stack.usage(&tenant).iter().map(|row| row.outcome).collect();
@@ -68,12 +73,19 @@ fn nothing_private_is_written_down(driver: &str) {
     search.look_in("the proxy's log", stack.log(PROXY));
     search.look_in("control's log", stack.log(CONTROL));
 
-    for (name, secret) in secrets(&stack, &tenant) {
+    for (name, secret) in secrets(&stack, &tenant).into_iter().chain([("a key that a tenant made", made_key)])
+    {
         assert_eq!(search.quotes(&secret), [], "{name} was written down");
     }
     let found: Vec<_> = search.quotes(PLANTED).into_iter().map(|(place, _)| place).collect();
-    for place in ["the spool", "the saved catalog", "the proxy's metrics", "the database", "the proxy's log"]
-    {
+    for place in [
+        "the spool",
+        "the saved catalog",
+        "the proxy's metrics",
+        "the spans",
+        "the database",
+        "the proxy's log",
+    ] {
         assert!(found.contains(&place), "the search misses what was planted in {place}");
     }
 }

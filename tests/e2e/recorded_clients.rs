@@ -24,6 +24,10 @@ impl Recording {
         self.body.as_ref().map_or("", |body| body.get())
     }
 
+    fn is_for_agents(&self) -> bool {
+        [RESPONSES, MESSAGES, EMBEDDINGS].iter().any(|path| self.path.starts_with(path))
+    }
+
     fn replay(&self, stack: &Stack) -> Reply {
         let bare = stack.client().without_header("content-type").without_header("authorization");
         let client = self.headers.iter().fold(bare, |client, (name, value)| {
@@ -31,6 +35,10 @@ impl Recording {
         });
         client.request(&self.method, &self.path, self.text())
     }
+}
+
+fn recordings(lines: &str) -> impl Iterator<Item = Recording> {
+    lines.lines().map(|line| serde_json::from_str(line).unwrap())
 }
 
 /// The JSON of each schema and each call's arguments, exactly as written.
@@ -74,9 +82,9 @@ fn assert_served(stack: &Stack, recording: &Recording, reply: Reply) -> usize {
 #[test]
 fn every_recorded_request_is_served_or_refused_for_a_documented_reason() {
     let stack = Stack::builder().sim(saltgate_sim::Config { model: MODEL.into(), ..Sim::config() }).start();
-    let lines = include_str!("../recordings/client-requests.jsonl").lines();
+    let lines = include_str!("../recordings/client-requests.jsonl");
     let (mut served, mut compared, mut images) = (0, 0, Vec::new());
-    for recording in lines.map(|line| serde_json::from_str::<Recording>(line).unwrap()) {
+    for recording in recordings(lines).filter(|recording| !recording.is_for_agents()) {
         println!("{} {}: {}", recording.client, recording.scenario, recording.path);
         let reply = recording.replay(&stack);
         match recording.path.as_str() {
@@ -91,7 +99,7 @@ fn every_recorded_request_is_served_or_refused_for_a_documented_reason() {
             "/health" => assert_eq!(reply.status, 200),
             "/v1/models" => assert_eq!(reply.expect(200).json()["data"][0]["id"], MODEL),
             "/v1/models/acme%2Fdemo-8b" => assert_eq!(reply.expect(200).json()["id"], MODEL),
-            _ => assert_eq!(reply.refusal(), (404, "unknown_route".to_owned())),
+            other => panic!("{other}"),
         }
     }
     assert_eq!((served, images.len()), (110, 1));
@@ -109,6 +117,26 @@ fn every_recorded_request_is_served_or_refused_for_a_documented_reason() {
             (engine.prompt_tokens, engine.cached_tokens, engine.completion_tokens)
         );
     }
+}
+
+#[test]
+fn every_recorded_request_of_an_agent_is_served_unless_it_needs_state_or_another_tokenizer() {
+    let config = |model: &str| saltgate_sim::Config { model: model.into(), vision: true, ..Sim::config() };
+    let stack = Stack::builder().sim(config(MODEL)).start();
+    let embedder =
+        Sim::start(saltgate_sim::Config { embeds: true, cache_tokens: 0, ..config("acme/demo-embed") });
+    stack.add_embedder(&embedder.url());
+    stack.cli(&["model", "set", MODEL, "--vision", "true"]).ok();
+    let older =
+        recordings(include_str!("../recordings/client-requests.jsonl")).filter(Recording::is_for_agents);
+    let refused =
+        recordings(include_str!("../recordings/agent-requests.jsonl")).chain(older).filter_map(|recording| {
+            let reply = recording.replay(&stack);
+            assert!(reply.complete, "{reply:?}");
+            (reply.status != 200)
+                .then(|| format!("{} {} {}", recording.client, reply.status, reply.error()["param"]))
+        });
+    assert_eq!(Vec::from_iter(refused), [""; 0]);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The official OpenAI SDKs, unmodified. The suites are in `tests/sdk`, and `tests/sdk/install` installs them.
+//! The official SDKs and agent frameworks, unmodified. The suites are in `tests/sdk`, and `tests/sdk/install` installs them.
 
 use std::{fs, path::Path, process::Command};
 
@@ -16,7 +16,7 @@ pub enum Sdk {
 }
 
 impl Sdk {
-    fn run(self, suite: &str, setup: &Value) {
+    pub fn run(self, suite: &str, setup: &Value) {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/sdk");
         let (program, args, installed) = match self {
             Self::Python => (folder.join(".venv/bin/python"), vec!["-B", "-m", "unittest", suite], ".venv"),
@@ -75,6 +75,11 @@ impl Trial {
         }
     }
 
+    /// Responses and messages, in a suite that any engine passes.
+    pub fn speak_dialects(&self) {
+        Sdk::Python.run("dialects", &self.setup);
+    }
+
     fn assert_receipts_match_bills(&self, expected: usize) {
         let receipts = fs::read_to_string(self.setup["receipts"].as_str().unwrap()).unwrap();
         assert_eq!(receipts.lines().count(), expected);
@@ -115,4 +120,28 @@ fn python() {
 #[test]
 fn node() {
     against_the_simulator(Sdk::Node);
+}
+
+fn agents(sdk: Sdk) -> Trial {
+    let (mut trial, embedder) = (Trial::on(Stack::builder()), Sim::embedder());
+    let stack = &trial.stack;
+    stack.sim().fault(json!({"marker": "Think first.", "kind": "think", "text": "Let me see."}));
+    stack
+        .sim()
+        .fault(json!({"marker": "Crash midway.", "kind": "error_event", "code": 500, "after_frames": 3}));
+    trial.setup["embedding_model"] = stack.add_embedder(&embedder.url()).into();
+    trial.setup["keys"]["manager"] = stack.key(&stack.first, json!({"scopes": ["management"]})).key.into();
+    sdk.run("agents_suite", &trial.setup);
+    stack.audit().ok();
+    trial
+}
+
+#[test]
+fn python_agents() {
+    agents(Sdk::Python).speak_dialects();
+}
+
+#[test]
+fn node_agents() {
+    agents(Sdk::Node);
 }

@@ -137,7 +137,9 @@ impl World {
         let leader = self.leader.as_mut().unwrap();
         match action {
             Action::Store(job) => leader.jobs.push_back(job),
-            Action::Loads(..) | Action::Finding(..) => unreachable!("no pool's state is sent here"),
+            Action::Loads(..) | Action::Finding(..) | Action::Inquiry(..) => {
+                unreachable!("no pool's state is sent here")
+            }
             Action::Welcome(session) => {
                 let (host, life, attempt) = leader.callers[&session];
                 self.send_down(host, life, || ProxyEvent::Welcome(attempt, session));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use saltgate_control::grants::{Funds, Member};
+use saltgate_control::grants::{Funds, KeySpend, Member};
 use saltgate_core::{
     catalog::{Item, Key, Limits, Tenant},
     ids::{KeyId, RequestId, RunId, TenantId},
@@ -95,7 +95,10 @@ impl Database {
             month_spent += if row.admitted_at >= month_start { charge } else { Money::ZERO };
             key_spent += if row.key_limited { charge } else { Money::ZERO };
         }
-        let (balance, keys) = (self.terms[tenant].credits - spent, vec![(key_id(tenant, true), key_spent)]);
+        let (balance, keys) = (
+            self.terms[tenant].credits - spent,
+            vec![(key_id(tenant, true), KeySpend { spent: key_spent, until: None })],
+        );
         Funds { tenant: tenant_id(tenant), version: self.version, balance, month, month_spent, keys }
     }
 

@@ -207,7 +207,9 @@ impl World {
                     self.tamper_up(&mut envelope);
                     self.send_up(index, envelope.session.epoch, || ControlEvent::Message(envelope.clone()));
                 }
-                Action::Follow(_) | Action::Run(..) => unreachable!("nothing about engines is sent here"),
+                Action::Follow(_) | Action::Run(..) | Action::Reply(..) => {
+                    unreachable!("nothing about engines is sent here")
+                }
                 Action::Disconnect => {
                     if let Some(session) = process.session {
                         self.send_up(index, session.epoch, || ControlEvent::Closed(session));

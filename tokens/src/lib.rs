@@ -6,6 +6,7 @@
 mod bound;
 mod bundle;
 mod chat;
+mod encoder;
 mod fetch;
 mod python;
 mod simulated;

@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::bound::{Outline, Overhead};
 use crate::bundle::{Bundle, LoadError, Vocabulary};
 use crate::chat::Chat;
-use crate::simulated;
+use crate::encoder::Encoder;
 use crate::template::Template;
 
 /// Ordinary text has well under this many bytes a token.
@@ -38,8 +38,9 @@ impl std::fmt::Debug for EncodeError {
 
 /// One model's tokenizer. Share it between threads in an `Arc`.
 pub struct Tokenizer {
-    /// `None` is the simulated vocabulary.
-    vocabulary: Option<fastokens::Tokenizer>,
+    encoder: Encoder,
+    /// How many special tokens go around a prompt.
+    around: u64,
     vocab_size: u32,
     /// How many times longer normalization can make text that is not ASCII.
     growth: u64,
@@ -66,23 +67,13 @@ impl Tokenizer {
         };
         let chat = bundle.chat_template.map(compile).transpose()?;
         let tool_chat = bundle.tool_template.map(compile).transpose()?;
-        let Vocabulary::TokenizerJson(json) = bundle.vocabulary else {
-            return Ok(Self {
-                vocabulary: None,
-                vocab_size: simulated::VOCAB_SIZE,
-                growth: 1,
-                chat,
-                tool_chat,
-            });
+        let growth = match &bundle.vocabulary {
+            Vocabulary::Simulated => 1,
+            Vocabulary::TokenizerJson(json) => growth(&json["normalizer"]),
         };
-        let growth = growth(&json["normalizer"]);
-        let mut vocabulary = fastokens::Tokenizer::from_json(json)
-            .map_err(|error| LoadError::Unsupported(error.to_string()))?;
-        // The engine ignores both settings, and either would falsify a count.
-        vocabulary.set_truncation(None);
-        vocabulary.set_padding(None);
-        let vocab_size = u32::try_from(vocabulary.vocab_size()).unwrap_or(u32::MAX);
-        Ok(Self { vocabulary: Some(vocabulary), vocab_size, growth, chat, tool_chat })
+        let encoder = Encoder::load(bundle.vocabulary)?;
+        let around = encoder.ids("", true).map_err(LoadError::Unsupported)?.len() as u64;
+        Ok(Self { vocab_size: encoder.vocab_size(), encoder, around, growth, chat, tool_chat })
     }
 
     /// Every valid token id is below this.
@@ -91,7 +82,7 @@ impl Tokenizer {
     }
 
     pub fn is_simulated(&self) -> bool {
-        self.vocabulary.is_none()
+        matches!(self.encoder, Encoder::Simulated)
     }
 
     pub fn has_chat_template(&self) -> bool {
@@ -136,8 +127,7 @@ impl Tokenizer {
 
     /// At least as many tokens as [`encode`](Self::encode) gives for the JSON string `json`.
     pub fn text_bound(&self, json: &[u8]) -> u64 {
-        let around = self.vocabulary.as_ref().map_or(0, fastokens::Tokenizer::num_special_tokens_to_add);
-        (json.len() + around) as u64 + self.growth_bytes(json)
+        json.len() as u64 + self.around + self.growth_bytes(json)
     }
 
     /// At least as many tokens as [`encode_chat`](Self::encode_chat) gives for the request `json`,
@@ -161,9 +151,7 @@ impl Tokenizer {
     }
 
     fn ids(&self, text: &str, add_special_tokens: bool) -> Result<Vec<u32>, EncodeError> {
-        let Some(vocabulary) = &self.vocabulary else { return Ok(simulated::encode(text)) };
-        let ids = vocabulary.encode_with_special_tokens(text, add_special_tokens);
-        ids.map_err(|error| EncodeError::Tokenizer(error.to_string()))
+        self.encoder.ids(text, add_special_tokens).map_err(EncodeError::Tokenizer)
     }
 }
 
@@ -172,8 +160,8 @@ impl Tokenizer {
 fn growth(normalizer: &Value) -> u64 {
     match (normalizer["type"].as_str(), normalizer["normalizers"].as_array()) {
         (_, Some(steps)) => steps.iter().map(growth).fold(1, u64::saturating_mul),
-        (Some("NFC" | "NFD"), _) => 3,
-        (Some("NFKC" | "NFKD"), _) => 11,
+        (Some("NFC" | "NFD" | "BertNormalizer"), _) => 3,
+        (Some("NFKC" | "NFKD" | "Precompiled"), _) => 11,
         (Some("Lowercase"), _) => 2,
         _ => 1,
     }

@@ -97,6 +97,22 @@ impl Client {
         Self { timeout, ..self }
     }
 
+    /// Control's admin address, without any password that it was given with.
+    pub fn url(&self) -> String {
+        format!(
+            "{}{}",
+            self.base.origin().ascii_serialization(),
+            self.base.path().trim_end_matches(BASE_PATH)
+        )
+    }
+
+    /// A browser sends what follows `#` to no server.
+    pub fn console_link(&self) -> String {
+        let token =
+            String::from_iter(url::form_urlencoded::byte_serialize(self.token.expose_secret().as_bytes()));
+        format!("{}{}#token={token}", self.url(), crate::CONSOLE_PATH)
+    }
+
     /// Whether this daemon is the leader now, and not a standby, paused or down.
     pub fn leads(&self) -> bool {
         self.probe().unwrap_or(false)

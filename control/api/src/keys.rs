@@ -2,12 +2,43 @@
 
 use std::fmt;
 
-use jiff::Timestamp;
+use jiff::{Timestamp, ToSpan, civil::Date};
 use saltgate_core::{catalog::Scope, money::Money};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{Clearable, present};
+
+/// When a key's spend starts again from zero: at midnight UTC, and for a week on Monday.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Reset {
+    Daily,
+    Weekly,
+    Monthly,
+}
+
+impl Reset {
+    pub const ALL: [Self; 3] = [Self::Daily, Self::Weekly, Self::Monthly];
+
+    /// As SQL names it.
+    pub fn unit(self) -> &'static str {
+        match self {
+            Self::Daily => "day",
+            Self::Weekly => "week",
+            Self::Monthly => "month",
+        }
+    }
+
+    /// The first day of the period after the one that begins on `first`.
+    pub fn after(self, first: Date) -> Date {
+        first.saturating_add(match self {
+            Self::Daily => 1.day(),
+            Self::Weekly => 1.week(),
+            Self::Monthly => 1.month(),
+        })
+    }
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Key {
@@ -20,14 +51,37 @@ pub struct Key {
     #[schema(value_type = Vec<String>)]
     pub scopes: Vec<Scope>,
     pub expires_at: Option<Timestamp>,
-    /// The most that the key may spend in its life.
+    /// The most that the key may spend in its life, or between resets.
     #[schema(value_type = Option<String>)]
     pub spend_limit: Option<Money>,
+    pub limit_reset: Option<Reset>,
     /// Its net charges so far.
     #[schema(value_type = String)]
     pub spent: Money,
+    /// The same in this day, week and month.
+    #[schema(value_type = String)]
+    pub spent_daily: Money,
+    #[schema(value_type = String)]
+    pub spent_weekly: Money,
+    #[schema(value_type = String)]
+    pub spent_monthly: Money,
+    /// It is refused until it is enabled again. Its open requests go on.
+    pub disabled: bool,
     pub created_at: Timestamp,
+    pub updated_at: Option<Timestamp>,
     pub revoked_at: Option<Timestamp>,
+}
+
+impl Key {
+    pub fn limit_left(&self) -> Option<Money> {
+        let spent = match self.limit_reset {
+            None => self.spent,
+            Some(Reset::Daily) => self.spent_daily,
+            Some(Reset::Weekly) => self.spent_weekly,
+            Some(Reset::Monthly) => self.spent_monthly,
+        };
+        self.spend_limit.map(|limit| (limit - spent).at_least_zero())
+    }
 }
 
 /// The bearer secret of a key.
@@ -65,9 +119,11 @@ pub struct NewKey {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>)]
     pub spend_limit: Option<Money>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limit_reset: Option<Reset>,
 }
 
-/// What is absent stays as it is; null removes a name, an expiry or a spend limit.
+/// What is absent stays as it is; null removes a name, an expiry, a spend limit or its reset.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct KeyChange {
@@ -83,6 +139,11 @@ pub struct KeyChange {
     #[serde(deserialize_with = "present", skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>)]
     pub spend_limit: Clearable<Money>,
+    #[serde(deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Reset>)]
+    pub limit_reset: Clearable<Reset>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disabled: Option<bool>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

@@ -61,6 +61,9 @@ pub struct ReplicaReport {
     pub gpus: Vec<u32>,
     pub pid: Option<u32>,
     pub failures: u32,
+    /// It has failed to get its weights, and still has none.
+    #[serde(default)]
+    pub is_stalled: bool,
     /// Why it last failed.
     pub problem: Option<String>,
 }
@@ -77,4 +80,16 @@ pub enum Phase {
     BackingOff,
     Draining,
     Stopping,
+}
+
+impl Phase {
+    pub const ALL: [Self; 7] = [
+        Self::Pending,
+        Self::Fetching,
+        Self::Starting,
+        Self::Serving,
+        Self::BackingOff,
+        Self::Draining,
+        Self::Stopping,
+    ];
 }

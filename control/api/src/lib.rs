@@ -4,6 +4,7 @@
 
 mod catalog;
 mod client;
+mod console;
 pub mod file;
 mod gate;
 mod isolation;
@@ -20,6 +21,7 @@ mod usage;
 
 pub use catalog::*;
 pub use client::{Client, Error, found};
+pub use console::*;
 pub use gate::*;
 pub use isolation::*;
 pub use keys::*;
@@ -41,7 +43,7 @@ pub const BASE_PATH: &str = "/admin/v1";
 pub type Clearable<T> = Option<Option<T>>;
 
 /// Serde alone reads `null` as if the field were absent.
-fn present<'de, T: Deserialize<'de>, D: Deserializer<'de>>(from: D) -> Result<Option<T>, D::Error> {
+pub fn present<'de, T: Deserialize<'de>, D: Deserializer<'de>>(from: D) -> Result<Option<T>, D::Error> {
     T::deserialize(from).map(Some)
 }
 

@@ -1,7 +1,11 @@
 //! What tenants used, and what they owe for it.
 
 use jiff::{Timestamp, civil::Date};
-use saltgate_core::{catalog::Endpoint, money::Money, usage::Outcome};
+use saltgate_core::{
+    catalog::Endpoint,
+    money::Money,
+    usage::{Finish, Outcome},
+};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use uuid::Uuid;
@@ -52,6 +56,10 @@ pub struct Usage {
     pub quarantine_reason: Option<String>,
     pub ttft_ms: Option<u64>,
     pub duration_ms: u64,
+    pub streamed: Option<bool>,
+    /// `stop`, `length` or `tool_calls`, of the last choice that finished.
+    #[schema(value_type = Option<String>)]
+    pub finish_reason: Option<Finish>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]

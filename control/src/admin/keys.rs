@@ -51,7 +51,7 @@ async fn get_key(leader: Leader, Named(id): Named) -> Found<Key> {
     Ok(Json(keys::get(&db, &id).await?))
 }
 
-/// Change a key's name, scopes, expiry or spend limit.
+/// Change a key's name, scopes, expiry or spend limit, or disable it.
 #[utoipa::path(patch, path = "/keys/{id}", request_body = KeyChange,
     responses((status = 200, body = Changed<Key>)))]
 async fn change_key(leader: Leader, Named(id): Named, Body(change): Body<KeyChange>) -> Reply<Key> {
@@ -74,7 +74,7 @@ async fn replace_key(leader: Leader, Named(id): Named) -> Reply<IssuedKey> {
     let mut edit = leader.begin().await?;
     let (old, key) = keys::replace(&mut edit, &id).await?;
     let mut replaced = edit.commit(key).await?;
-    if let Some(limit) = old.spend_limit {
+    if let (Some(limit), None) = (old.spend_limit, old.limit_reset) {
         // The old key's last requests count too. Nobody has seen the new key yet, so it has spent nothing.
         let (tenant, key) = (old.tenant.parse().map_err(Error::from)?, id.parse().ok());
         replaced.complete &= leader.hub.settles(Account { tenant, key }).await;

@@ -2,15 +2,15 @@
 
 use axum::Json;
 use saltgate_admin::{
-    AuditEvent, AuditQuery, DailyUsage, DailyUsageQuery, Invoice, Page, Period, Pressure, PressureQuery,
-    Usage, UsageQuery,
+    AuditEvent, AuditQuery, DailyUsage, DailyUsageQuery, Invoice, Latency, Page, Period, Pressure,
+    PressureQuery, Usage, UsageQuery,
 };
 use utoipa_axum::routes;
 
 use super::{
     Leader, Routes, daily,
     extract::{Account, Options},
-    invoice,
+    invoice, latency,
     leader::Found,
     pressure, usage,
 };
@@ -21,6 +21,7 @@ pub fn routes() -> Routes {
         .routes(routes!(list_usage))
         .routes(routes!(list_daily_usage))
         .routes(routes!(list_pressure))
+        .routes(routes!(get_latency))
         .routes(routes!(get_invoice))
         .routes(routes!(list_changes))
 }
@@ -49,6 +50,12 @@ async fn list_daily_usage(
 async fn list_pressure(leader: Leader, Options(query): Options<PressureQuery>) -> Found<Page<Pressure>> {
     let db = leader.term.read().await?;
     Ok(Json(pressure::list(&db, query, leader.term.now()).await?))
+}
+
+/// Show each pool's latency and traffic over the last five minutes.
+#[utoipa::path(get, path = "/latency", responses((status = 200, body = Latency)))]
+async fn get_latency(leader: Leader) -> Found<Latency> {
+    Ok(Json(latency::measure(&*leader.term.read().await?, leader.term.now()).await?))
 }
 
 /// Draw up a tenant's account over a period.

@@ -24,7 +24,7 @@ pub fn routes() -> Routes {
 }
 
 impl Leader {
-    pub(super) fn fleet_report(&self, pool: &str) -> Option<FleetReport> {
+    pub(crate) fn fleet_report(&self, pool: &str) -> Option<FleetReport> {
         let report = self.fleet_reports.lock().get(pool).cloned();
         report.filter(|(at, _)| at.elapsed() < FLEET_REPORT_LASTS).map(|(_, report)| report)
     }

@@ -3,13 +3,12 @@
 use jiff::Timestamp;
 use saltgate_admin::{Page, Prices, Usage, UsageQuery, UsageState};
 use saltgate_core::{money::Money, usage::Record};
-use serde::de::DeserializeOwned;
 use tokio_postgres::{Row, types::ToSql};
 use uuid::Uuid;
 
 use crate::{
     db::{self, Sql, Tx},
-    registry::{Error, Paging, Result, prices, tenants},
+    registry::{Error, Paging, Result, prices, read_word, tenants},
 };
 
 /// Part 1 holds differences for the counts and the cost, and the final word on all else.
@@ -22,7 +21,7 @@ const SETTLED: &str = "
            r.cost + coalesce(late.cost, 0) AS cost,
            coalesce(late.outcome, r.outcome) AS outcome, coalesce(late.estimated, r.estimated) AS estimated,
            coalesce(late.ttft_ms, r.ttft_ms) AS ttft_ms, coalesce(late.duration_ms, r.duration_ms) AS duration_ms,
-           coalesce(refund.amount, 0) AS refunded
+           r.streamed, coalesce(late.finish, r.finish) AS finish, coalesce(refund.amount, 0) AS refunded
     FROM journal r
     LEFT JOIN journal late ON (late.request_id, late.part, late.admitted_at) = (r.request_id, 1, r.admitted_at)
     LEFT JOIN corrections refund ON refund.request_id = r.request_id AND refund.kind = 'refund'
@@ -103,9 +102,9 @@ fn read_settled(row: &Row) -> Result<Usage> {
         tenant: row.try_get("tenant")?,
         key: row.try_get("key")?,
         model: row.try_get("model")?,
-        endpoint: variant(row, "endpoint")?,
+        endpoint: read_word(row, "endpoint")?,
         state: UsageState::Settled,
-        outcome: variant(row, "outcome")?,
+        outcome: read_word(row, "outcome")?,
         prompt_tokens: count("prompt_tokens")?,
         cached_tokens: count("cached_tokens")?,
         completion_tokens: count("completion_tokens")?,
@@ -117,6 +116,8 @@ fn read_settled(row: &Row) -> Result<Usage> {
         quarantine_reason: None,
         ttft_ms: row.try_get::<_, Option<i64>>("ttft_ms")?.map(i64::unsigned_abs),
         duration_ms: count("duration_ms")?,
+        streamed: row.try_get("streamed")?,
+        finish_reason: read_word(row, "finish")?,
     })
 }
 
@@ -151,11 +152,7 @@ fn read_quarantined(row: &Row) -> Result<Usage> {
         quarantine_reason: Some(row.try_get("reason")?),
         ttft_ms: record.ttft_ms.map(u64::from),
         duration_ms: record.duration_ms.into(),
+        streamed: record.streamed,
+        finish_reason: record.finish,
     })
-}
-
-fn variant<T: DeserializeOwned>(row: &Row, column: &str) -> Result<T> {
-    let name: &str = row.try_get(column)?;
-    Ok(serde_json::from_value(name.into())
-        .map_err(|_| db::Error::Corrupt(format!("the {column} {name:?}")))?)
 }

@@ -12,10 +12,16 @@ UNION ALL
 SELECT format('key %s of tenant %s is noted as having spent %s, but it spent %s',
               key, tenant, trim_scale(k.spent), trim_scale(coalesce(total, 0)))
 FROM key_spend k
-LEFT JOIN (SELECT tenant, key, sum(cost) AS total FROM spending GROUP BY 1, 2) AS sums USING (tenant, key)
+LEFT JOIN (
+    SELECT tenant, key, sum(cost) AS total FROM spending JOIN key_spend USING (tenant, key)
+    WHERE day >= period GROUP BY 1, 2
+) AS sums USING (tenant, key)
 WHERE k.spent <> coalesce(total, 0)
 
 UNION ALL
 SELECT format('key %s of tenant %s has a spend limit, but its spend is not kept', id, tenant)
 FROM keys k
-WHERE spend_limit IS NOT NULL AND NOT EXISTS (SELECT FROM key_spend s WHERE (s.tenant, s.key) = (k.tenant, k.id))
+WHERE spend_limit IS NOT NULL AND NOT EXISTS (
+    SELECT FROM key_spend s WHERE (s.tenant, s.key) = (k.tenant, k.id) AND unit IS NOT DISTINCT FROM
+        CASE limit_reset WHEN 'daily' THEN 'day' WHEN 'weekly' THEN 'week' WHEN 'monthly' THEN 'month' END
+)

@@ -14,9 +14,10 @@ use crate::{
     registry::{Result, read_word},
 };
 
-/// Of the engines `e`: those that could get a tenant's request, but for a leak.
+/// Of the engines `e`: those that could get a tenant's request, but for a leak, and that have a prefix cache.
 const IN_USE: &str = "NOT e.draining AND EXISTS (
-    SELECT FROM models m, pools p WHERE p.id = e.pool AND (m.pool = p.id OR m.name = ANY(p.models)) AND m.state <> 'retired')";
+    SELECT FROM models m, pools p WHERE p.id = e.pool AND p.class = 'generation'
+        AND (m.pool = p.id OR m.name = ANY(p.models)) AND m.state <> 'retired')";
 
 /// Nothing is stored for an engine that has been removed meanwhile.
 const STORE: &str = "

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 use saltgate_admin::{Model, Prices};
-use saltgate_core::money::Price;
+use saltgate_core::{catalog::Class, money::Price};
 
 /// Steps within this long count as one, or a few moments would do for any price.
 const ONE_STEP: SignedDuration = SignedDuration::from_hours(24);
@@ -12,7 +12,8 @@ const ONE_STEP: SignedDuration = SignedDuration::from_hours(24);
 /// The prices in force, undated, and then those to come.
 type Timeline = Vec<(Option<Timestamp>, Prices)>;
 
-/// A sentence for each price that is out of bounds. An alias is held to what its clients paid before.
+/// A sentence for each price that is out of bounds. An alias is held to what its clients paid before, and a model
+/// that embeds only to its input price.
 pub fn breaches(
     before: &BTreeMap<&str, &Model>,
     after: &BTreeMap<&str, &Model>,
@@ -29,15 +30,17 @@ pub fn breaches(
         let old = before.get(name);
         // An alias that stays with its model, or is new, says nothing that the model's own name does not.
         if name == model.name || old.is_some_and(|old| old.name != model.name) {
-            let faults =
-                faults(&old.map(|old| timeline(old)).unwrap_or_default(), &timeline(model), now, ratio);
+            let (old, charged) =
+                (old.map(|old| timeline(old)), if model.class == Class::Embedding { 1 } else { 3 });
+            let faults = faults(&old.unwrap_or_default(), &timeline(model), charged, now, ratio);
             breaches.extend(faults.into_iter().map(|fault| format!("{name:?}: {fault}")));
         }
     }
     breaches
 }
 
-fn faults(old: &Timeline, new: &Timeline, now: Timestamp, ratio: f64) -> Vec<String> {
+/// It looks at the first `charged` of the three prices.
+fn faults(old: &Timeline, new: &Timeline, charged: usize, now: Timestamp, ratio: f64) -> Vec<String> {
     let parts =
         |prices: Prices| [("input", prices.input), ("output", prices.output), ("cached", prices.cached)];
     // A step is judged once, when it is first made: by where it starts and where it ends.
@@ -51,7 +54,7 @@ fn faults(old: &Timeline, new: &Timeline, now: Timestamp, ratio: f64) -> Vec<Str
         let day_before =
             new.iter().rfind(|(earlier, _)| earlier.unwrap_or(now) <= at.unwrap_or(now) - ONE_STEP);
         let day_before = day_before.or(old.first()).map(|(_, prices)| *prices);
-        for (index, (part, to)) in parts(prices).into_iter().enumerate() {
+        for (index, (part, to)) in parts(prices).into_iter().enumerate().take(charged) {
             let picos = |price: Price| price.picos_per_token() as f64;
             let is_far = |from: &Price| picos(to) > picos(*from) * ratio || picos(*from) > picos(to) * ratio;
             let froms = [from, day_before].map(|from| from.map(|from| parts(from)[index].1));
@@ -97,7 +100,7 @@ mod tests {
             (&["2", "9"], &["2", "9"], 0),
             (&["2", "4", "8"], &["1", "4", "8"], 1),
         ] {
-            let faults = faults(&timeline(old), &timeline(new), Timestamp::UNIX_EPOCH, 2.0);
+            let faults = faults(&timeline(old), &timeline(new), 3, Timestamp::UNIX_EPOCH, 2.0);
             assert_eq!(faults.len(), breaches, "{old:?} to {new:?}");
         }
     }
@@ -106,7 +109,7 @@ mod tests {
     fn steps_within_a_day_count_as_one() {
         let mut new = timeline(&["2", "4", "8"]);
         new[2].0 = new[1].0.map(|at| at + SignedDuration::from_millis(1));
-        let faults = faults(&timeline(&["2"]), &new, Timestamp::UNIX_EPOCH, 2.0);
+        let faults = faults(&timeline(&["2"]), &new, 3, Timestamp::UNIX_EPOCH, 2.0);
         assert_eq!(faults, ["the output price would go from 2 to 8, by more than a factor of 2"]);
     }
 }

@@ -1,4 +1,4 @@
-//! `/health`, `/ready` and `/metrics`. None of them needs a token or touches Postgres.
+//! `/health`, `/ready`, `/metrics` and `/engines`. None of them needs a token or touches Postgres.
 
 use std::sync::Arc;
 
@@ -9,13 +9,15 @@ use axum::{
     response::IntoResponse,
     routing::get,
 };
-use saltgate_admin::PoolCondition;
+use saltgate_admin::{Phase, PoolCondition, word};
 use serde_json::json;
 use tokio::sync::watch;
 
 use crate::{
-    metrics::{self, Metrics},
-    sync::{Hub, ProxyState},
+    admin::Leader,
+    load::scrape::metrics_url,
+    metrics::{self, ByPool, Metrics},
+    sync::ProxyState,
 };
 
 const PROXY_STATES: [(ProxyState, &str); 4] = [
@@ -28,7 +30,7 @@ const PROXY_STATES: [(ProxyState, &str); 4] = [
 #[derive(Clone)]
 pub(super) struct Status {
     pub metrics: Arc<Metrics>,
-    pub hub: watch::Receiver<Option<Hub>>,
+    pub leader: watch::Receiver<Option<Leader>>,
 }
 
 impl Status {
@@ -38,13 +40,17 @@ impl Status {
     }
 
     pub fn probes_and_metrics(self) -> Router {
-        self.clone().probes().route("/metrics", get(scrape).with_state(self))
+        Router::new()
+            .route("/metrics", get(scrape))
+            .route("/engines", get(engines))
+            .with_state(self.clone())
+            .merge(self.probes())
     }
 }
 
 /// Only the leader is ready, so that a load balancer sends admin requests to it.
 async fn ready(State(status): State<Status>) -> impl IntoResponse {
-    let cause = match (status.hub.borrow().is_some(), status.metrics.database_up.get()) {
+    let cause = match (status.leader.borrow().is_some(), status.metrics.database_up.get()) {
         (true, _) => None,
         (false, 0) => Some("database_unavailable"),
         (false, _) => Some("standby"),
@@ -53,13 +59,47 @@ async fn ready(State(status): State<Status>) -> impl IntoResponse {
     (code, Json(json!({"ready": cause.is_none(), "cause": cause})))
 }
 
-async fn scrape(State(Status { metrics, hub }): State<Status>) -> impl IntoResponse {
-    let hub = hub.borrow().clone();
-    metrics.leader.set(hub.is_some().into());
-    let (proxies, pools) = match hub {
-        Some(hub) => (hub.proxies().await, hub.pools().await),
+/// Prometheus's HTTP service discovery. It keeps its last list after an error, so only an outage is one.
+async fn engines(State(Status { metrics, leader }): State<Status>) -> Result<impl IntoResponse, StatusCode> {
+    let leader = leader.borrow().clone();
+    let targets = match leader {
+        Some(leader) => leader.hub.targets().await,
+        None => (metrics.database_up.get() > 0).then(Vec::new),
+    };
+    let groups = targets.ok_or(StatusCode::SERVICE_UNAVAILABLE)?.into_iter().filter_map(|target| {
+        let url = metrics_url(&target).ok()?;
+        let address = format!("{}:{}", url.host()?, url.port_or_known_default()?);
+        Some(json!({"targets": [address], "labels": {"pool": target.pool, "__scheme__": url.scheme()}}))
+    });
+    Ok(Json(Vec::from_iter(groups)))
+}
+
+async fn scrape(State(Status { metrics, leader }): State<Status>) -> impl IntoResponse {
+    let leader = leader.borrow().clone();
+    metrics.leader.set(leader.is_some().into());
+    let (proxies, pools) = match &leader {
+        Some(Leader { hub, .. }) => (hub.proxies().await, hub.pools().await),
         None => Default::default(),
     };
+    let by_pool = ByPool::default();
+    for (id, pool) in &pools {
+        let labels = |name, value| vec![("pool", id.to_string()), (name, value)];
+        for condition in PoolCondition::ALL {
+            by_pool
+                .condition
+                .get_or_create(&labels("condition", word(&condition)))
+                .set((pool.condition == condition).into());
+        }
+        let Some(report) = leader.as_ref().and_then(|leader| leader.fleet_report(id.as_str())) else {
+            continue;
+        };
+        for phase in Phase::ALL {
+            let count = report.replicas.iter().filter(|replica| replica.phase == phase).count();
+            by_pool.replicas.get_or_create(&labels("phase", word(&phase))).set(count as i64);
+        }
+        let stalled = report.replicas.iter().filter(|replica| replica.is_stalled).count();
+        by_pool.weights_stalled.get_or_create(&vec![("pool", id.to_string())]).set(stalled as i64);
+    }
     for condition in PoolCondition::ALL {
         let count = pools.values().filter(|pool| pool.condition == condition).count();
         metrics.pools.get_or_create(&[("condition", condition.as_str())]).set(count as i64);
@@ -70,5 +110,5 @@ async fn scrape(State(Status { metrics, hub }): State<Status>) -> impl IntoRespo
         let count = proxies.iter().filter(|proxy| proxy.state == state).count();
         metrics.proxies.get_or_create(&[("state", name)]).set(count as i64);
     }
-    ([(CONTENT_TYPE, metrics::CONTENT_TYPE)], metrics.render())
+    ([(CONTENT_TYPE, metrics::CONTENT_TYPE)], metrics.render(by_pool))
 }

@@ -8,7 +8,7 @@ use tokio_postgres::error::SqlState;
 use super::{Client, Error};
 
 /// Listed by hand, because `include_str!` makes cargo rebuild when a file changes.
-pub const MIGRATIONS: [(&str, &str); 7] = [
+pub const MIGRATIONS: [(&str, &str); 8] = [
     ("V1__registry", include_str!("../../migrations/V1__registry.sql")),
     ("V2__ledger", include_str!("../../migrations/V2__ledger.sql")),
     ("V3__cluster", include_str!("../../migrations/V3__cluster.sql")),
@@ -16,6 +16,7 @@ pub const MIGRATIONS: [(&str, &str); 7] = [
     ("V5__lifecycle", include_str!("../../migrations/V5__lifecycle.sql")),
     ("V6__scaling", include_str!("../../migrations/V6__scaling.sql")),
     ("V7__classes", include_str!("../../migrations/V7__classes.sql")),
+    ("V8__self_service", include_str!("../../migrations/V8__self_service.sql")),
 ];
 const LATEST: i32 = MIGRATIONS.len() as i32;
 

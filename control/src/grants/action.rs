@@ -2,6 +2,7 @@
 
 use saltgate_core::{
     ids::{ProxyId, RunId, TenantId},
+    inquiry::Inquiry,
     isolation::Finding,
     load::PoolLoad,
     sync::{Batch, Down, Envelope, Session},
@@ -34,6 +35,8 @@ pub enum Action {
     Loads(Session, Vec<PoolLoad>),
     /// For whoever waits for the errand of this number.
     Finding(u64, Finding),
+    /// Answer with a [`Down::Reply`] of this number.
+    Inquiry(Session, u64, Inquiry),
 }
 
 pub enum Job {

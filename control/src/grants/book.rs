@@ -125,8 +125,8 @@ impl Book {
         self.stakes_of(key).all(|(_, stake)| is_quiet(stake)) && self.carried_for(key) == Money::ZERO
     }
 
-    fn key_purse(&self, key: &KeyId) -> Option<Purse> {
-        let left = self.terms.key_left(key)?;
+    fn key_purse(&self, key: &KeyId, clock: &Clock) -> Option<Purse> {
+        let left = self.terms.key_left(key, clock.day)?;
         let own = purse(
             left,
             self.stakes_of(key).fold(Claim::default(), |sum, (_, stake)| sum.plus(stake.claim())),
@@ -143,8 +143,8 @@ impl Book {
             tpm: limits.tpm,
             streams: limits.streams.saturating_sub(taken.streams),
             balance: purse(self.terms.balance(), self.total),
-            budget: purse(self.terms.budget_left(clock.month), self.total),
-            key: key.and_then(|key| self.key_purse(key)),
+            budget: purse(self.terms.budget_left(clock.day), self.total),
+            key: key.and_then(|key| self.key_purse(key, clock)),
             reset_ms: clock.minute.ms_left(clock.time),
         };
         let unheld = |purse: Purse| Purse { held: Money::ZERO, ..purse };

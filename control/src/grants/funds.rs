@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jiff::civil::Date;
 use saltgate_core::{
     admit::Denial,
     catalog::{Grace, Limits},
@@ -20,8 +21,15 @@ pub struct Funds {
     /// The latest month in which a charge was admitted.
     pub month: Month,
     pub month_spent: Money,
-    /// The lifetime spend of keys that have a limit. Those left out are unchanged.
-    pub keys: Vec<(KeyId, Money)>,
+    /// The spend of keys that have a limit. Those left out are unchanged.
+    pub keys: Vec<(KeyId, KeySpend)>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct KeySpend {
+    pub spent: Money,
+    /// The day on which it stops counting, for a limit that resets.
+    pub until: Option<Date>,
 }
 
 const NO_LIMITS: Limits =
@@ -34,7 +42,7 @@ pub(super) struct Terms {
     pub key_limits: BTreeMap<KeyId, Money>,
     funds: Option<Funds>,
     /// With the version of each.
-    key_spent: BTreeMap<KeyId, (u64, Money)>,
+    key_spent: BTreeMap<KeyId, (u64, KeySpend)>,
 }
 
 impl Terms {
@@ -62,28 +70,49 @@ impl Terms {
         self.funds.as_ref().map_or(Money::ZERO, |funds| funds.balance)
     }
 
-    pub fn budget_left(&self, month: Month) -> Money {
+    pub fn budget_left(&self, day: Date) -> Money {
+        let month = Month(day.first_of_month());
         let spent = self.funds.as_ref().filter(|funds| funds.month >= month).map(|funds| funds.month_spent);
         self.limits().monthly_budget - spent.unwrap_or_default()
     }
 
     /// None for a key with no limit of its own.
-    pub fn key_left(&self, key: &KeyId) -> Option<Money> {
-        Some(*self.key_limits.get(key)? - self.key_spent.get(key).map_or(Money::ZERO, |&(_, spent)| spent))
+    pub fn key_left(&self, key: &KeyId, day: Date) -> Option<Money> {
+        let spend = self.key_spent.get(key).filter(|(_, spend)| spend.until.is_none_or(|until| day < until));
+        Some(*self.key_limits.get(key)? - spend.map_or(Money::ZERO, |(_, spend)| spend.spent))
     }
 
     /// What each of `proxies` may spend without control, for the tenant or for one key of it.
-    pub fn grace(&self, key: Option<&KeyId>, month: Month, setting: Money, proxies: u32) -> Option<Grace> {
+    pub fn grace(&self, key: Option<&KeyId>, day: Date, setting: Money, proxies: u32) -> Option<Grace> {
         self.limits?;
         let (left, cause) = match key {
-            Some(key) => (self.key_left(key)?, Denial::KeyLimit),
-            None if self.balance() <= self.budget_left(month).at_least_zero() => {
+            Some(key) => (self.key_left(key, day)?, Denial::KeyLimit),
+            None if self.balance() <= self.budget_left(day).at_least_zero() => {
                 (self.balance(), Denial::Balance)
             }
-            None => (self.budget_left(month), Denial::MonthlyBudget),
+            None => (self.budget_left(day), Denial::MonthlyBudget),
         };
         let share = Money::from_picos(left.at_least_zero().picos() / i128::from(proxies.max(1)));
         let scarce = (share < setting || share == Money::ZERO).then_some(cause);
         Some(Grace { allowance: share.min(setting), scarce })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::civil::date;
+
+    use super::*;
+
+    #[test]
+    fn a_keys_whole_limit_is_back_on_the_day_after_its_period() {
+        let (key, mut terms): (KeyId, _) = ("key".parse().unwrap(), Terms::default());
+        terms.key_limits.insert(key.clone(), Money::from_units(5));
+        terms.key_spent.insert(
+            key.clone(),
+            (1, KeySpend { spent: Money::from_units(4), until: Some(date(2030, 1, 7)) }),
+        );
+        let left = [6, 7].map(|day| terms.key_left(&key, date(2030, 1, day)));
+        assert_eq!(left, [1, 5].map(|units| Some(Money::from_units(units))));
     }
 }

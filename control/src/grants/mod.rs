@@ -16,17 +16,18 @@ mod tests;
 
 use std::{collections::VecDeque, mem};
 
+use jiff::civil::Date;
 use saltgate_core::{
     catalog::{Account, Item},
     ids::{ProxyId, RunId},
     money::Money,
     sync::{Down, Envelope, Session, Share, Up},
-    time::{Minute, Month, UnixMs},
+    time::{Minute, UnixMs},
 };
 
 pub use self::{
     action::{Action, Done, Job, Member},
-    funds::Funds,
+    funds::{Funds, KeySpend},
     roster::{ProxyState, ProxyStatus},
 };
 use self::{publisher::Publisher, roster::Roster, tenants::Tenants};
@@ -42,7 +43,7 @@ struct Clock {
     time: UnixMs,
     /// Never goes back, even if `time` does.
     minute: Minute,
-    month: Month,
+    day: Date,
 }
 
 /// What a term starts from.
@@ -71,7 +72,7 @@ pub struct Grants {
 impl Grants {
     pub fn new(epoch: u64, grace: Money, stored: Stored, now_ms: u64, time: UnixMs) -> Self {
         let mut grants = Self {
-            clock: Clock { ms: now_ms, time, minute: time.minute(), month: time.month() },
+            clock: Clock { ms: now_ms, time, minute: time.minute(), day: time.date() },
             roster: Roster::new(epoch, stored.roster, now_ms),
             tenants: Tenants::default(),
             publisher: Publisher::new(),
@@ -96,7 +97,7 @@ impl Grants {
         if minute > self.clock.minute {
             self.clock.minute = minute;
             self.tenants.end_minute(minute);
-            if mem::replace(&mut self.clock.month, minute.start().month()) != self.clock.month {
+            if mem::replace(&mut self.clock.day, minute.start().date()) != self.clock.day {
                 self.grace_proxies = None;
             }
         }
@@ -140,6 +141,9 @@ impl Grants {
             Some((_, Up::Loads(loads))) => self.roster.actions.push(Action::Loads(session, loads)),
             Some((_, Up::Finding(number, finding))) => {
                 self.roster.actions.push(Action::Finding(number, finding))
+            }
+            Some((_, Up::Inquiry(number, inquiry))) => {
+                self.roster.actions.push(Action::Inquiry(session, number, inquiry))
             }
             Some((run, Up::Ready)) => self.tenants.discount_journal(run, &mut self.roster),
             Some((run, _)) => self.roster.hang_up(run),

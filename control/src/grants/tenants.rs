@@ -178,6 +178,6 @@ impl Tenants {
     }
 
     pub fn grace(&self, account: &Account, setting: Money, proxies: u32, clock: &Clock) -> Option<Grace> {
-        self.by_id.get(&account.tenant)?.book.terms.grace(account.key.as_ref(), clock.month, setting, proxies)
+        self.by_id.get(&account.tenant)?.book.terms.grace(account.key.as_ref(), clock.day, setting, proxies)
     }
 }

@@ -7,7 +7,7 @@ use saltgate_core::{
     ids::RequestId,
     money::Prices,
     time::{Month, UnixMs},
-    usage::{Record, Tokens},
+    usage::{Finish, Record, Tokens},
 };
 use tokio_postgres::{Row, binary_copy::BinaryCopyInWriter, types::Type};
 use uuid::Uuid;
@@ -21,7 +21,7 @@ use crate::{
 const COPY: &str = "
     COPY journal (request_id, run, admitted_at, settled_at, batch, prompt_tokens, cached_tokens,
                   completion_tokens, window_tokens, fanout, max_tokens, duration_ms, ttft_ms, part, swept,
-                  estimated, degraded, tenant, key, model, tier, endpoint, outcome, price_input,
+                  estimated, degraded, streamed, tenant, key, model, tier, endpoint, outcome, finish, price_input,
                   price_output, price_cached, cost)
     FROM STDIN (FORMAT binary)";
 
@@ -31,8 +31,8 @@ const COPY_TYPES: [(Type, usize); 7] = [
     (Type::TIMESTAMPTZ, 2),
     (Type::INT8, 9),
     (Type::INT2, 1),
-    (Type::BOOL, 3),
-    (Type::TEXT, 6),
+    (Type::BOOL, 4),
+    (Type::TEXT, 7),
     (Type::NUMERIC, 4),
 ];
 
@@ -134,12 +134,14 @@ pub(super) async fn append(books: &Books<'_>, charges: &[Charge<'_>]) -> Result<
                 &charge.swept,
                 &record.estimated,
                 &record.degraded,
+                &record.streamed,
                 &record.tenant.as_str(),
                 &record.key.as_str(),
                 &&*record.model,
                 &&*record.tier,
                 &record.endpoint.as_str(),
                 &record.outcome.as_str(),
+                &record.finish.map(Finish::as_str),
                 &Sql(record.prices.input),
                 &Sql(record.prices.output),
                 &Sql(record.prices.cached),

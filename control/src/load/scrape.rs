@@ -79,7 +79,7 @@ impl Clients {
     }
 }
 
-fn metrics_url(target: &Target) -> Result<Url, String> {
+pub fn metrics_url(target: &Target) -> Result<Url, String> {
     let mut url = Url::parse(&target.url).map_err(|error| error.to_string())?;
     if let Some(port) = target.metrics_port {
         url.set_scheme("http")

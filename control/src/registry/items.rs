@@ -67,14 +67,15 @@ fn tenant(row: &Row) -> Result<Item> {
     }))
 }
 
-/// The keys `k` that meet `condition` and are not revoked.
+/// The keys `k` that meet `condition` and are not revoked. To a proxy, a disabled one has expired.
 pub(super) async fn keys(
     db: &Client,
     condition: &'static str,
     values: &[&(dyn ToSql + Sync)],
 ) -> Result<Vec<Item>> {
     let select = format!(
-        "SELECT k.id, k.hash, k.tenant, k.trust_group, g.generation, k.scopes, k.expires_at, k.spend_limit
+        "SELECT k.id, k.hash, k.tenant, k.trust_group, g.generation, k.scopes, k.spend_limit,
+                CASE WHEN k.disabled THEN 'epoch' ELSE k.expires_at END AS expires_at
          FROM keys k JOIN trust_groups g ON g.id = k.trust_group WHERE k.revoked_at IS NULL AND {condition}"
     );
     db.query(&select, values).await?.iter().map(key).collect()

@@ -1,6 +1,6 @@
 //! API keys. Only a key's hash is stored.
 
-use saltgate_admin::{IssuedKey, Key, KeyChange, KeyText, NewKey, Page};
+use saltgate_admin::{IssuedKey, Key, KeyChange, KeyText, NewKey, Page, Reset, word};
 use saltgate_core::{
     catalog::{Item, Scope},
     key::{API_KEY_PREFIX, KeyHash, generate_secret},
@@ -10,7 +10,7 @@ use secrecy::ExposeSecret;
 use serde_json::json;
 use tokio_postgres::{Row, types::ToSql};
 
-use super::{Edit, Error, Paging, Result, check, items, tenants, trust_groups};
+use super::{Edit, Error, Paging, Result, check, items, read_word, tenants, trust_groups};
 use crate::{
     db::{Client, Sql},
     store,
@@ -19,22 +19,34 @@ use crate::{
 const MAX_NAME_BYTES: usize = 200;
 
 /// Keys of the tenant `$1`, each with its net charges.
-async fn select(db: &Client, clauses: &'static str, values: &[&(dyn ToSql + Sync)]) -> Result<Vec<Key>> {
+pub(crate) async fn select(
+    db: &Client,
+    clauses: &'static str,
+    values: &[&(dyn ToSql + Sync)],
+) -> Result<Vec<Key>> {
+    let since = |unit| {
+        format!("coalesce(sum(cost) FILTER (WHERE day >= date_trunc('{unit}', now() AT TIME ZONE 'UTC')), 0)")
+    };
+    let [daily, weekly, monthly] = Reset::ALL.map(|reset| since(reset.unit()));
     let select = format!(
         "WITH chosen AS (SELECT * FROM keys WHERE tenant = $1 {clauses}),
          charges AS (
-             SELECT key, cost FROM rollups WHERE tenant = $1
-             UNION ALL SELECT key, cost FROM journal
+             SELECT key AS id, day, cost FROM rollups WHERE key IN (SELECT id FROM chosen)
+             UNION ALL SELECT key, (admitted_at AT TIME ZONE 'UTC')::date, cost FROM journal
                  WHERE tenant = $1 AND batch > (SELECT batch FROM rollup_progress)
-             UNION ALL SELECT key, -amount FROM corrections WHERE tenant = $1
+             UNION ALL SELECT key, (admitted_at AT TIME ZONE 'UTC')::date, -amount FROM corrections WHERE tenant = $1
          ),
-         spend AS (SELECT key AS id, sum(cost) FROM charges WHERE key IN (SELECT id FROM chosen) GROUP BY key)
-         SELECT chosen.*, coalesce(spend.sum, 0) AS spent FROM chosen LEFT JOIN spend USING (id) ORDER BY id"
+         spend AS (
+             SELECT id, coalesce(sum(cost), 0) AS spent, {daily} AS daily, {weekly} AS weekly, {monthly} AS monthly
+             FROM chosen LEFT JOIN charges USING (id) GROUP BY id
+         )
+         SELECT * FROM chosen JOIN spend USING (id) ORDER BY id"
     );
     db.query(&select, values).await?.iter().map(read).collect()
 }
 
 fn read(row: &Row) -> Result<Key> {
+    let amount = |column| row.try_get(column).map(|Sql::<Money>(amount)| amount);
     Ok(Key {
         id: row.try_get("id")?,
         tenant: row.try_get("tenant")?,
@@ -43,7 +55,13 @@ fn read(row: &Row) -> Result<Key> {
         scopes: read_scopes(row)?,
         expires_at: row.try_get("expires_at")?,
         spend_limit: row.try_get::<_, Option<Sql<Money>>>("spend_limit")?.map(|limit| limit.0),
-        spent: row.try_get::<_, Sql<Money>>("spent")?.0,
+        limit_reset: read_word(row, "limit_reset")?,
+        spent: amount("spent")?,
+        spent_daily: amount("daily")?,
+        spent_weekly: amount("weekly")?,
+        spent_monthly: amount("monthly")?,
+        disabled: row.try_get("disabled")?,
+        updated_at: row.try_get("updated_at")?,
         created_at: row.try_get("created_at")?,
         revoked_at: row.try_get("revoked_at")?,
     })
@@ -92,8 +110,9 @@ async fn issue(edit: &mut Edit, tenant: &str, new: &NewKey) -> Result<IssuedKey>
         None => drop(trust_groups::insert(&edit.db, tenant, &id.parse()?).await?),
     }
     let secret = generate_secret(API_KEY_PREFIX);
-    let insert = "INSERT INTO keys (id, hash, tenant, trust_group, name, scopes, expires_at, spend_limit)
-                  VALUES ($1, $2, $3, $4, $5, $6, $7, $8) RETURNING *, 0::numeric AS spent";
+    let insert =
+        "INSERT INTO keys (id, hash, tenant, trust_group, name, scopes, expires_at, spend_limit, limit_reset)
+                  VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)";
     let values: [&(dyn ToSql + Sync); _] = [
         &id,
         &&KeyHash::of(secret.expose_secret()).0[..],
@@ -103,8 +122,10 @@ async fn issue(edit: &mut Edit, tenant: &str, new: &NewKey) -> Result<IssuedKey>
         &scope_names(new.scopes.as_deref().unwrap_or(&Scope::DEFAULT)),
         &new.expires_at,
         &new.spend_limit.map(Sql),
+        &new.limit_reset.as_ref().map(word),
     ];
-    let info = read(&edit.db.query_one(insert, &values).await?)?;
+    edit.db.execute(insert, &values).await?;
+    let info = get(&edit.db, &id).await?;
     announce(edit, &info).await?;
     Ok(IssuedKey { key: KeyText(secret.expose_secret().to_owned()), info })
 }
@@ -119,16 +140,22 @@ pub async fn change(edit: &mut Edit, id: &str, change: &KeyChange) -> Result<Key
     key.expires_at = change.expires_at.unwrap_or(key.expires_at);
     key.spend_limit = change.spend_limit.unwrap_or(key.spend_limit);
     check_settings(key.name.as_deref(), key.spend_limit)?;
-    let update = "UPDATE keys SET name = $2, scopes = $3, expires_at = $4, spend_limit = $5
-                  WHERE id = $1 RETURNING *, $6::numeric AS spent";
-    let (scopes, limit) = (scope_names(&key.scopes), key.spend_limit.map(Sql));
-    let row = edit
-        .db
-        .query_one(update, &[&id, &key.name, &scopes, &key.expires_at, &limit, &Sql(key.spent)])
-        .await?;
+    let update = "UPDATE keys SET (name, scopes, expires_at, spend_limit, limit_reset, disabled, updated_at)
+                  = ($2, $3, $4, $5, $6, $7, now()) WHERE id = $1";
+    let values: [&(dyn ToSql + Sync); _] = [
+        &id,
+        &key.name,
+        &scope_names(&key.scopes),
+        &key.expires_at,
+        &key.spend_limit.map(Sql),
+        &change.limit_reset.unwrap_or(key.limit_reset).as_ref().map(word),
+        &change.disabled.unwrap_or(key.disabled),
+    ];
+    edit.db.execute(update, &values).await?;
     edit.audit("key.change", Some(&key.tenant), id, change).await?;
+    let key = get(&edit.db, id).await?;
     announce(edit, &key).await?;
-    read(&row)
+    Ok(key)
 }
 
 /// A repeat only tells the proxies again.
@@ -154,21 +181,25 @@ pub(super) async fn revoke_all(edit: &mut Edit, tenant: &str) -> Result<usize> {
 }
 
 /// Revokes a key, and issues one that keeps its cache, its settings and what is left of its limit.
-/// Returns both.
+/// A limit that resets is kept whole. Returns both.
 pub async fn replace(edit: &mut Edit, id: &str) -> Result<(Key, IssuedKey)> {
     let old = get(&edit.db, id).await?;
-    if old.revoked_at.is_some() || old.expires_at.is_some_and(|expiry| expiry <= edit.timestamp()) {
+    if old.revoked_at.is_some()
+        || old.disabled
+        || old.expires_at.is_some_and(|expiry| expiry <= edit.timestamp())
+    {
         return Err(Error::Conflict(format!(
-            "the key {id:?} is revoked or has expired; to keep its cache, create a key in the trust group {:?}",
+            "the key {id:?} is revoked, disabled or has expired; to keep its cache, create a key in the trust group {:?}",
             old.trust_group
         )));
     }
     let new = NewKey {
+        spend_limit: if old.limit_reset.is_some() { old.spend_limit } else { old.limit_left() },
+        limit_reset: old.limit_reset,
         name: old.name,
         trust_group: Some(old.trust_group),
         scopes: Some(old.scopes),
         expires_at: old.expires_at,
-        spend_limit: old.spend_limit.map(|limit| (limit - old.spent).at_least_zero()),
     };
     let issued = issue(edit, &old.tenant, &new).await?;
     let detail = json!({"replaces": id, "spend_limit": new.spend_limit});
@@ -184,7 +215,10 @@ fn check_settings(name: Option<&str>, spend_limit: Option<Money>) -> Result<()> 
 
 async fn announce(edit: &mut Edit, key: &Key) -> Result<()> {
     if key.spend_limit.is_some() {
-        edit.funds.push(store::funds::track_key(&edit.db, &key.tenant.parse()?, &key.id.parse()?).await?);
+        edit.funds.push(
+            store::funds::track_key(&edit.db, &key.tenant.parse()?, &key.id.parse()?, key.limit_reset)
+                .await?,
+        );
     }
     edit.items.extend(items::keys(&edit.db, "k.id = $1", &[&key.id]).await?);
     Ok(())

@@ -1,6 +1,7 @@
 //! The one way in which balances, arrears and spend change: a batch of postings.
 
 use foldhash::HashMap;
+use jiff::civil::Date;
 use saltgate_core::{
     ids::{KeyId, TenantId},
     money::Money,
@@ -28,8 +29,8 @@ pub(crate) struct Posting<'a> {
     /// What it adds to the balance less the arrears.
     pub amount: Money,
     pub cause: Cause<'a>,
-    /// The key and month whose spend it changes.
-    pub spender: Option<(&'a KeyId, Month)>,
+    /// The key whose spend it changes, and when the request was admitted.
+    pub spender: Option<(&'a KeyId, UnixMs)>,
 }
 
 #[derive(Clone, Copy)]
@@ -60,10 +61,17 @@ const MOVE_BALANCES: &str = "
     RETURNING b.tenant, b.version, b.balance - b.arrears, b.month, b.month_spent";
 
 const MOVE_KEYS: &str = "
-    UPDATE key_spend k SET spent = k.spent + d.spent
-    FROM unnest($1::text[], $2::text[], $3::numeric[]) d (tenant, key, spent)
-    WHERE k.tenant = d.tenant AND k.key = d.key
-    RETURNING k.tenant, k.key, k.spent";
+    WITH latest AS (
+        SELECT DISTINCT ON (tenant, key)
+               tenant, key, coalesce(date_trunc(k.unit, d.day::timestamp)::date, k.period) AS period, sum(d.spent)
+        FROM unnest($1::text[], $2::text[], $3::date[], $4::numeric[]) d (tenant, key, day, spent)
+        JOIN key_spend k USING (tenant, key) GROUP BY 1, 2, 3 ORDER BY 1, 2, 3 DESC
+    )
+    UPDATE key_spend k SET
+        period = greatest(k.period, d.period),
+        spent = CASE WHEN d.period = k.period THEN k.spent + d.sum WHEN d.period > k.period THEN d.sum ELSE k.spent END
+    FROM latest d WHERE k.tenant = d.tenant AND k.key = d.key
+    RETURNING k.*";
 
 const NOTE_ARREARS: &str = "
     INSERT INTO arrears (tenant, amount, cause, cause_id, batch, created_at)
@@ -81,12 +89,14 @@ impl<'a> Books<'a> {
     /// any other have no effect.
     pub async fn post(&self, postings: &[Posting<'_>]) -> Result<HashMap<TenantId, Funds>, Error> {
         let mut sums = HashMap::<&TenantId, Sum>::default();
-        let mut keys = HashMap::<(&TenantId, &KeyId), Money>::default();
+        let mut keys = HashMap::<(&TenantId, &KeyId, Date), Money>::default();
         for posting in postings {
             let sum = sums.entry(posting.tenant).or_default();
             sum.amount += posting.amount;
-            let Some((key, month)) = posting.spender else { continue };
-            *keys.entry((posting.tenant, key)).or_default() -= posting.amount;
+            let Some((key, admitted_at)) = posting.spender else { continue };
+            let day = admitted_at.date();
+            let month = Month(day.first_of_month());
+            *keys.entry((posting.tenant, key, day)).or_default() -= posting.amount;
             if sum.month < Some(month) {
                 (sum.month, sum.month_spent) = (Some(month), Money::ZERO);
             }
@@ -113,13 +123,15 @@ impl<'a> Books<'a> {
 
     async fn move_keys(
         &self,
-        keys: &HashMap<(&TenantId, &KeyId), Money>,
+        keys: &HashMap<(&TenantId, &KeyId, Date), Money>,
         funds: &mut HashMap<TenantId, Funds>,
     ) -> Result<(), Error> {
-        let (tenants, keys, spent): (Vec<_>, Vec<_>, Vec<_>) =
-            keys.iter().map(|((tenant, key), &spent)| (tenant.as_str(), key.as_str(), Sql(spent))).collect();
+        let (tenants, keys, days, spent): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) = keys
+            .iter()
+            .map(|((tenant, key, day), &spent)| (tenant.as_str(), key.as_str(), *day, Sql(spent)))
+            .collect();
         let statement = self.tx.prepare_cached(MOVE_KEYS).await?;
-        funds::add_keys(funds, &self.tx.query(&statement, &[&tenants, &keys, &spent]).await?)
+        funds::add_keys(funds, &self.tx.query(&statement, &[&tenants, &keys, &days, &spent]).await?)
     }
 
     /// Appends a row for each posting that changed what its tenant owes.

@@ -7,6 +7,7 @@ use std::{
 
 use saltgate_core::{
     ids::ProxyId,
+    inquiry::Reply,
     isolation::{Errand, Finding},
     sync::{Down, Envelope, Greeting, Hello, Session, Up},
 };
@@ -17,6 +18,7 @@ use tokio::{
 };
 use uuid::Uuid;
 
+use super::Inquirer;
 use crate::{
     grants::{Action, Grants, Job, Member},
     leadership::Term,
@@ -68,6 +70,7 @@ pub(super) struct Driver {
     /// By number. Each waits for no longer than its session lasts.
     errands: HashMap<u64, (Session, oneshot::Sender<Finding>)>,
     audited_loads: HashSet<Uuid>,
+    pub inquiries: Option<mpsc::Sender<Inquirer>>,
 }
 
 impl Driver {
@@ -82,6 +85,7 @@ impl Driver {
             unconfirmed: Vec::new(),
             errands: HashMap::new(),
             audited_loads: HashSet::new(),
+            inquiries: None,
         }
     }
 
@@ -174,6 +178,13 @@ impl Driver {
             }
             Action::Finding(number, finding) => {
                 return drop(self.errands.remove(&number).map(|(_, reply)| reply.send(finding)));
+            }
+            Action::Inquiry(session, number, inquiry) => {
+                let inquirer = Inquirer { inquiry, session, number };
+                if self.inquiries.as_ref().is_none_or(|inquiries| inquiries.try_send(inquirer).is_err()) {
+                    self.grants.send(session, Down::Reply(number, Reply::Unavailable));
+                }
+                return;
             }
             Action::Loads(session, loads) => return self.loads.report(session, loads, self.now_ms()),
             Action::Store(job) => return drop(self.jobs.send(job)),

@@ -9,8 +9,10 @@ use std::{collections::HashMap, time::Duration};
 use saltgate_core::{
     catalog::{Account, Item},
     ids::{PoolId, ProxyId, TenantId},
+    inquiry::{Inquiry, Reply},
     isolation::{Errand, Finding},
     money::Money,
+    sync::{Down, Session},
 };
 use tokio::{
     sync::{mpsc, oneshot},
@@ -39,6 +41,13 @@ pub struct Hub {
     /// One for each admin request or handshake in progress, and the writer's results.
     calls: mpsc::UnboundedSender<Call>,
     inbox: mpsc::Sender<Inbound>,
+}
+
+/// A tenant's question, and where its answer goes.
+pub(crate) struct Inquirer {
+    pub inquiry: Inquiry,
+    session: Session,
+    number: u64,
 }
 
 pub struct Confirmation(oneshot::Receiver<Vec<String>>);
@@ -111,6 +120,17 @@ impl Hub {
         let (reply, finding) = oneshot::channel();
         self.tell(move |driver| driver.send_errand(proxy, errand, reply));
         finding.await.ok()
+    }
+
+    /// Tenants' questions from now on, until the term ends.
+    pub(crate) fn inquiries(&self) -> mpsc::Receiver<Inquirer> {
+        let (inquiries, received) = mpsc::channel(INBOX_MESSAGES);
+        self.tell(|driver| driver.inquiries = Some(inquiries));
+        received
+    }
+
+    pub(crate) fn reply(&self, Inquirer { session, number, .. }: Inquirer, reply: Reply) {
+        self.tell(move |driver| driver.grants.send(session, Down::Reply(number, reply)));
     }
 
     /// Stops waiting for a proxy whose lease has lapsed. Returns whether there was one.

@@ -37,6 +37,7 @@ pub(super) async fn run(term: Term, mut jobs: mpsc::UnboundedReceiver<Job>, hub:
             // Whether it committed is unknown. The next term starts from what Postgres has.
             Err(error) => {
                 tracing::error!(%error, "a write failed, so this daemon gives up its term");
+                term.metrics().ingest_failures.inc();
                 return term.resign();
             }
         }

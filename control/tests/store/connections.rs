@@ -111,7 +111,7 @@ async fn an_outage_ends_the_term_and_the_next_one_has_all_that_was_committed() {
     spawn_blocking(|| drop(server)).await.unwrap();
     timeout(PATIENCE, term.ended()).await.unwrap();
     assert!(daemon.try_lead().await.is_err());
-    assert!(daemon.metrics().render().contains("\nsaltgate_control_database_up 0\n"));
+    assert!(daemon.metrics().render(Default::default()).contains("\nsaltgate_control_database_up 0\n"));
 
     let _server = cluster.start().unwrap();
     let next = daemon.try_lead().await.unwrap().expect("its own row is no obstacle");

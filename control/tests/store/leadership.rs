@@ -144,6 +144,6 @@ async fn a_migration_that_waits_for_a_long_reader_holds_up_no_settlement() {
         reader.batch_execute("COMMIT").await.unwrap();
     };
     let both = async { tokio::join!(db::migrate_to(&mut migrator, &scripts), settling).0 };
-    assert_eq!(timeout(PATIENCE, both).await.unwrap().unwrap(), (7, 8));
+    assert_eq!(timeout(PATIENCE, both).await.unwrap().unwrap(), (8, 9));
     assert!(db.term.is_valid());
 }

@@ -70,7 +70,7 @@ async fn a_dropped_month_keeps_its_totals_and_a_replay_charges_nothing() {
     assert!(matches!(&reasons[..], [one] if one.contains("may have been charged already")), "{reasons:?}");
 
     let tx = db.term.write().await.unwrap();
-    assert_eq!(funds::track_key(&tx, &acme(), &kept.key).await.unwrap().keys, [(kept.key, amount("3"))]);
+    assert_eq!(funds::track_key(&tx, &acme(), &kept.key, None).await.unwrap().keys[0].1.spent, amount("3"));
 }
 
 #[tokio::test]
@@ -110,7 +110,7 @@ async fn upkeep_rolls_up_and_counts_what_needs_an_operator() {
     timeout(PATIENCE, async { tokio::join!(journal::upkeep(&db.term, None), until_rolled_up) })
         .await
         .unwrap();
-    let metrics = db.term.metrics().render();
+    let metrics = db.term.metrics().render(Default::default());
     assert!(metrics.contains("\nsaltgate_control_quarantine_open 1\n"), "{metrics}");
     assert!(metrics.contains("\nsaltgate_control_tenants_in_arrears 1\n"), "{metrics}");
 }

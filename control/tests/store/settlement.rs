@@ -1,5 +1,7 @@
 use futures_util::future::join_all;
-use saltgate_control::{db::Sql, journal, store::funds};
+use jiff::ToSpan;
+use saltgate_admin::Reset;
+use saltgate_control::{db::Sql, grants::KeySpend, journal, store::funds};
 use saltgate_core::{
     ids::RunId,
     money::{Money, Prices},
@@ -28,7 +30,7 @@ async fn redelivery_charges_once_and_a_shortfall_becomes_arrears() {
         let owed = db.rows("SELECT amount, cause, cause_id FROM arrears").await;
         assert_eq!(owed, [format!("112.4 charge {}", abort.request_id)]);
     }
-    let metrics = db.term.metrics().render();
+    let metrics = db.term.metrics().render(Default::default());
     assert!(metrics.contains("saltgate_control_records_total{result=\"settled\"} 3\n"), "{metrics}");
     assert!(metrics.contains("saltgate_control_records_total{result=\"repeated\"} 5\n"), "{metrics}");
 }
@@ -118,7 +120,7 @@ async fn no_bad_record_blocks_its_batch() {
         assert!(row.get::<_, &str>(0).contains(reason), "{reason}");
         assert_eq!(&serde_json::from_str::<Record>(row.get(1)).unwrap(), record);
     }
-    assert!(db.term.metrics().render().contains("{result=\"quarantined\"} 11\n"));
+    assert!(db.term.metrics().render(Default::default()).contains("{result=\"quarantined\"} 11\n"));
 
     db.rows("INSERT INTO tenants (id) VALUES ('nobody')").await;
     assert_eq!(db.settle(&[&bad[4].0]).await[0].balance, Money::ZERO);
@@ -145,6 +147,37 @@ async fn only_the_latest_month_counts_towards_the_budget() {
 }
 
 #[tokio::test]
+async fn a_key_limit_that_resets_counts_only_its_latest_period() {
+    for (reset, first_day) in [(Reset::Daily, 0), (Reset::Weekly, 1), (Reset::Monthly, 2)] {
+        let db = Database::new().await;
+        let (now, today) = (db.term.now(), db.term.now().date());
+        let starts = [
+            today,
+            today - i64::from(today.weekday().to_monday_zero_offset()).days(),
+            today.first_of_month(),
+        ];
+        let start: UnixMs = starts[first_day].in_tz("UTC").unwrap().timestamp().into();
+        let at = |admitted_at, tokens| Record { admitted_at, ..db.record(tokens, 0) };
+        let (old, late) = (at(UnixMs(start.0 - 1), 1000), at(UnixMs(start.0 - 1), 2000));
+        let track = async || {
+            let tx = db.term.write().await.unwrap();
+            let funds = funds::track_key(&tx, &acme(), &old.key, Some(reset)).await.unwrap();
+            tx.commit().await.unwrap();
+            funds.keys[0].1
+        };
+        db.settle(&[&old]).await;
+        assert_eq!(track().await, KeySpend { spent: amount("1"), until: Some(starts[first_day]) });
+
+        let this_period =
+            |text| KeySpend { spent: amount(text), until: Some(reset.after(starts[first_day])) };
+        assert_eq!(db.settle(&[&at(start, 4000), &at(now, 8000)]).await[0].keys[0].1, this_period("12"));
+        assert_eq!(db.settle(&[&late]).await[0].keys[0].1, this_period("12"));
+        assert_eq!(db.refund("r", &old).await.unwrap().funds[0].keys[0].1, this_period("12"));
+        assert_eq!(track().await, this_period("12"));
+    }
+}
+
+#[tokio::test]
 async fn a_key_limit_counts_all_that_the_key_ever_spent() {
     let db = Database::new().await;
     let (rolled_up, refunded) = (db.record(1000, 0), db.record(2000, 0));
@@ -154,10 +187,10 @@ async fn a_key_limit_counts_all_that_the_key_ever_spent() {
     db.refund("r1", &refunded).await.unwrap();
     let before = db.settle(&[&db.record(4000, 0)]).await.remove(0);
 
-    let spent = |text| vec![(rolled_up.key.clone(), amount(text))];
+    let spent = |text| vec![(rolled_up.key.clone(), KeySpend { spent: amount(text), until: None })];
     for _ in 0..2 {
         let tx = db.term.write().await.unwrap();
-        let tracked = funds::track_key(&tx, &acme(), &rolled_up.key).await.unwrap();
+        let tracked = funds::track_key(&tx, &acme(), &rolled_up.key, None).await.unwrap();
         tx.commit().await.unwrap();
         assert!(tracked.version > before.version);
         assert_eq!(tracked.keys, spent("5"));

@@ -141,6 +141,8 @@ pub fn report(pod: &Pod) -> Option<ReplicaReport> {
         launch: pod.annotations().get(LAUNCH_ANNOTATION)?.parse().ok()?,
         gpus: Vec::new(),
         pid: None,
+        is_stalled: status.init_container_statuses.iter().flatten().any(|init| init.restart_count > 0)
+            && !has_condition(pod, "Initialized"),
         failures: containers.map(|container| container.restart_count.unsigned_abs()).sum(),
         problem: fault.or_else(|| condition(pod, "PodScheduled")?.message.clone()),
     })

@@ -71,6 +71,7 @@ impl Replica {
             gpus: order.gpus.clone(),
             pid: None,
             failures: 0,
+            is_stalled: false,
             problem: None,
         };
         let http = Client::builder()
@@ -118,6 +119,7 @@ impl Keeper {
             let Err(error) = self.live() else { return };
             let problem = format!("{error:#}");
             let failures = self.update(|report| {
+                report.is_stalled = report.phase == Phase::Fetching;
                 (report.phase, report.pid, report.problem) = (Phase::BackingOff, None, Some(problem.clone()));
                 report.failures += 1;
                 report.failures
@@ -138,7 +140,7 @@ impl Keeper {
         let _held = pins
             .map(|pin| cache.fetch(&pin.digest, &pin.mirror, &mut drop))
             .collect::<anyhow::Result<Vec<_>>>()?;
-        self.update(|report| report.phase = Phase::Starting);
+        self.update(|report| (report.phase, report.is_stalled) = (Phase::Starting, false));
         if self.is_stopping() {
             return Ok(());
         }

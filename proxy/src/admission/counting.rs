@@ -69,7 +69,7 @@ impl Counting {
 pub(super) struct Uncounted {
     pub request: Arc<Request>,
     pub served: Arc<Served>,
-    /// The model's, or the tenant's cap.
+    /// A prompt of this many tokens is too long.
     pub context: u32,
 }
 
@@ -85,6 +85,6 @@ impl Prompt for Uncounted {
     }
 
     fn count(&self) -> Option<u64> {
-        self.size().ok().map(|size| size.total)
+        self.size().ok().map(|size| size.total + self.request.image_tokens())
     }
 }

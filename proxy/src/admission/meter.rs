@@ -11,7 +11,7 @@ use std::{
 
 use saltgate_core::{
     ids::RequestId,
-    usage::{Outcome, Progress},
+    usage::{Finish, Outcome, Progress},
 };
 
 use super::ms_since;
@@ -80,7 +80,10 @@ impl Meter {
     }
 
     /// Call it before the reply's last byte is sent, so that the client's next request finds the slot free.
-    pub fn finish(mut self, outcome: Outcome) {
+    pub fn finish(mut self, outcome: Outcome, finish: Option<Finish>) {
+        if let Some(ticket) = &mut self.ticket {
+            ticket.finish_reason = finish;
+        }
         self.end(outcome);
     }
 

@@ -7,14 +7,15 @@ mod order;
 use std::{
     io,
     sync::{Arc, OnceLock},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use arc_swap::ArcSwap;
 use futures_util::future::BoxFuture;
 use saltgate_core::{
-    catalog::{Model, Tenant},
-    ids::TenantId,
+    catalog::{Class, Model, Tenant},
+    ids::{KeyId, TenantId},
+    inquiry::{Inquiry, Reply},
     isolation::{Errand, Finding},
     key::KeyHash,
     load::{PoolLoad, PoolState},
@@ -23,7 +24,7 @@ use saltgate_core::{
     sync::EngineReport,
     time::UnixMs,
 };
-use tokio::sync::watch;
+use tokio::sync::{mpsc, oneshot, watch};
 
 use self::counting::Counting;
 pub use self::{
@@ -44,6 +45,8 @@ pub struct Status {
     /// What has yet to settle.
     pub spool_bytes: u64,
     pub spool_records: u64,
+    /// When the first of those requests ended.
+    pub oldest_unsettled: Option<UnixMs>,
     /// The time that this process has spent in degraded mode, in all.
     pub degraded_ms: u64,
     /// How many requests the grants did not cover, so that control decided them.
@@ -51,6 +54,10 @@ pub struct Status {
     pub degraded_admissions: u64,
 }
 
+/// Longer than control lets a question wait, and then takes to have a change confirmed.
+const INQUIRY_TIMEOUT: Duration = Duration::from_secs(15);
+
+pub(crate) type Question = (Inquiry, oneshot::Sender<Reply>);
 type Follower = Box<dyn Fn(Vec<PoolState>) -> Vec<PoolLoad> + Send + Sync>;
 type Runner = Box<dyn Fn(Errand) -> BoxFuture<'static, Finding> + Send + Sync>;
 
@@ -65,12 +72,28 @@ pub(crate) struct Shared {
     pub follower: OnceLock<Follower>,
     pub runner: OnceLock<Runner>,
     pub counting: Counting,
+    questions: mpsc::Sender<Question>,
 }
 
 impl Shared {
-    pub fn new(catalog: Arc<Catalog>, desk: Arc<Desk>, origin: Instant) -> io::Result<Self> {
+    pub fn new(
+        catalog: Arc<Catalog>,
+        desk: Arc<Desk>,
+        origin: Instant,
+        questions: mpsc::Sender<Question>,
+    ) -> io::Result<Self> {
         let (status, engines, follower, runner) = Default::default();
-        Ok(Self { catalog, desk, origin, status, engines, follower, runner, counting: Counting::start()? })
+        Ok(Self {
+            catalog,
+            desk,
+            origin,
+            status,
+            engines,
+            follower,
+            runner,
+            counting: Counting::start()?,
+            questions,
+        })
     }
 
     pub fn now_ms(&self) -> u64 {
@@ -83,6 +106,7 @@ fn ms_since(origin: Instant) -> u64 {
 }
 
 /// A valid key of an active tenant.
+#[derive(Clone)]
 pub struct Caller {
     credential: Arc<Credential>,
     tenant: Arc<Tenant>,
@@ -91,6 +115,10 @@ pub struct Caller {
 impl Caller {
     pub fn tenant(&self) -> &TenantId {
         &self.tenant.id
+    }
+
+    pub fn key(&self) -> &KeyId {
+        &self.credential.key.id
     }
 
     pub fn salt(&self) -> &Salt {
@@ -111,6 +139,9 @@ impl Caller {
             None => Err(Refusal::UnknownModel),
             Some(_) if model.is_retired_at(now) => Err(Refusal::ModelRetired),
             Some(_) if model.killed => Err(Refusal::ModelDisabled),
+            Some(prices) if model.class == Class::Embedding => {
+                Ok(Prices { output: Prices::FREE.output, ..prices })
+            }
             Some(prices) => Ok(prices),
         }
     }
@@ -134,7 +165,7 @@ impl Gate {
         Self(shared)
     }
 
-    /// `token` is what follows `Bearer`.
+    /// `token` is the key as the client sent it.
     pub fn authenticate(&self, token: Option<&[u8]>) -> Result<Caller, Refusal> {
         let token = token.filter(|token| !token.is_empty()).ok_or(Refusal::MissingKey)?;
         let status = self.status();
@@ -150,19 +181,16 @@ impl Gate {
         if tenant.suspended { Err(Refusal::Suspended) } else { Ok(Caller { credential, tenant }) }
     }
 
-    pub fn models(&self, caller: &Caller) -> Vec<Arc<Served>> {
+    pub fn models(&self, caller: &Caller) -> Vec<(Arc<Served>, Prices)> {
         let (topology, now) = (self.topology().borrow().clone(), self.now());
-        topology
-            .models
-            .iter()
-            .filter(|served| caller.check_model(&served.model, now).is_ok())
-            .cloned()
-            .collect()
+        let priced =
+            |served: &Arc<Served>| Some((served.clone(), caller.check_model(&served.model, now).ok()?));
+        topology.models.iter().filter_map(priced).collect()
     }
 
     /// By name or alias.
-    pub fn model(&self, caller: &Caller, name: &str) -> Result<Arc<Served>, Refusal> {
-        self.priced_model(caller, name, self.now()).map(|(served, _)| served)
+    pub fn model(&self, caller: &Caller, name: &str) -> Result<(Arc<Served>, Prices), Refusal> {
+        self.priced_model(caller, name, self.now())
     }
 
     fn priced_model(
@@ -189,6 +217,17 @@ impl Gate {
             remaining_tokens,
             reset_ms: now.minute().ms_left(now),
         }
+    }
+
+    /// Has control answer a tenant's question about its account.
+    pub async fn inquire(&self, inquiry: Inquiry) -> Reply {
+        let (reply, answered) = oneshot::channel();
+        drop(self.0.questions.try_send((inquiry, reply)));
+        tokio::time::timeout(INQUIRY_TIMEOUT, answered)
+            .await
+            .ok()
+            .and_then(Result::ok)
+            .unwrap_or(Reply::Unavailable)
     }
 
     /// Control's time.

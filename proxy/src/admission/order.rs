@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use saltgate_core::{
     admit::{Denial, Flaw, Needs},
+    catalog::Endpoint,
     ids::RequestId,
+    money::Prices,
     time::UnixMs,
 };
 
@@ -16,10 +18,14 @@ use crate::{
     request::Request,
 };
 
+/// A count is free, so it stops at a prompt this many times as long as its model takes.
+const COUNTED_CONTEXTS: u32 = 4;
+
 pub struct Admitted {
     pub meter: Meter,
     pub request: Arc<Request>,
     pub served: Arc<Served>,
+    pub prices: Prices,
     /// The output limit for each choice.
     pub max_tokens: u32,
     /// Whether that is less than the client asked for, or than the model's default.
@@ -34,7 +40,7 @@ impl Gate {
         &self,
         caller: &Caller,
         request: Request,
-        has_engine: impl Fn(&Served) -> bool,
+        has_engine: impl Fn(&Arc<Served>) -> bool,
     ) -> Result<Admitted, Refusal> {
         if !caller.credential.key.allows(request.endpoint().scope()) {
             return Err(Refusal::Scope);
@@ -49,7 +55,7 @@ impl Gate {
             Err(refusal) => return Err(self.refuse(caller, &request, Flaw::Model, refusal).await),
         };
         let (model, limits) = (&served.model, &caller.tenant.limits);
-        let (fanout, max_n) = (request.prompts().saturating_mul(request.n()), model.max_n.min(limits.max_n));
+        let (fanout, max_n) = (request.fanout(), model.max_n.min(limits.max_n));
         if fanout > max_n {
             let message =
                 format!("This request asks for {fanout} choices (prompts × n), and the limit is {max_n}.");
@@ -60,7 +66,10 @@ impl Gate {
             return Err(Refusal::NoEngine);
         }
 
-        let wanted = request.max_tokens().unwrap_or(model.default_output_tokens);
+        // The ledger knows no request without output, so an embedding is given one free token beyond the context.
+        let spare = u32::from(request.endpoint() == Endpoint::Embeddings);
+        let wanted =
+            if spare > 0 { spare } else { request.max_tokens().unwrap_or(model.default_output_tokens) };
         let estimate = request.estimate(&served.tokenizer);
         let needs = Needs {
             prompt_tokens: estimate.total,
@@ -70,7 +79,7 @@ impl Gate {
             prices,
             flaw: None,
         };
-        let context = model.context_tokens.min(limits.max_context_tokens);
+        let context = model.context_tokens.min(limits.max_context_tokens) + spare;
         let applicant = applicant(caller, &request, model.name.clone(), needs, now);
         let request = Arc::new(request);
         let prompt = Arc::new(Uncounted { request: request.clone(), served: served.clone(), context });
@@ -86,7 +95,30 @@ impl Gate {
         };
         let max_tokens = ticket.max_tokens();
         let meter = Meter::new(ticket, caller.credential.revoked.clone(), served.clone(), self.0.origin);
-        Ok(Admitted { meter, request, served, max_tokens, lowered: max_tokens < wanted, counted })
+        Ok(Admitted { meter, request, served, prices, max_tokens, lowered: max_tokens < wanted, counted })
+    }
+
+    /// What `/v1/messages/count_tokens` answers. Each image counts as what a request would hold for it.
+    pub async fn count(&self, caller: &Caller, request: Request) -> Result<u64, Refusal> {
+        if !caller.credential.key.allows(request.endpoint().scope()) {
+            return Err(Refusal::Scope);
+        }
+        let (served, _) = self.model(caller, request.model())?;
+        request.check_against(&served.model, &served.tokenizer)?;
+        let (limit, images) = (served.model.context_tokens, request.image_tokens());
+        let context = limit.saturating_mul(COUNTED_CONTEXTS);
+        match self
+            .0
+            .counting
+            .size(Arc::new(Uncounted { request: request.into(), served, context }))
+            .await?
+            .total
+        {
+            prompt_tokens if prompt_tokens >= context.into() => {
+                Err(Refusal::ContextLength { prompt_tokens, limit })
+            }
+            text => Ok(text + images.min(u64::from(limit).saturating_sub(text + 1))),
+        }
     }
 
     /// Near a limit, only the prompt's exact size will do.
@@ -109,10 +141,14 @@ impl Gate {
         let (size, context) = (self.0.counting.size(prompt.clone()).await?, prompt.context);
         let left = u64::from(context).saturating_sub(size.longest) as u32;
         if left == 0 {
-            let refusal = Refusal::ContextLength { prompt_tokens: size.longest, limit: context };
+            let refusal = match prompt.request.endpoint() {
+                Endpoint::Embeddings => Refusal::InputLength { limit: context - 1 },
+                _ => Refusal::ContextLength { prompt_tokens: size.longest, limit: context },
+            };
             return Err(self.refuse(caller, &prompt.request, Flaw::Caps, refusal).await);
         }
-        applicant.needs.prompt_tokens = size.total;
+        applicant.image_tokens = applicant.image_tokens.min(u64::from(left) - 1);
+        applicant.needs.prompt_tokens = size.total + applicant.image_tokens;
         applicant.needs.output_tokens = applicant.needs.output_tokens.min(left);
         let applicant = match self.0.desk.spend(applicant, None, self.0.now_ms()) {
             Ok(ticket) => return Ok(ticket),
@@ -166,6 +202,8 @@ fn applicant(
         model,
         tier: caller.tenant.tier.clone(),
         endpoint: request.endpoint(),
+        streamed: request.stream(),
         needs,
+        image_tokens: request.image_tokens(),
     })
 }

@@ -91,8 +91,11 @@ impl Probe {
     /// What the engine serves, adapters included.
     pub async fn listing(&self) -> Result<Vec<Listed>, Problem> {
         const PATH: &str = "/v1/models";
-        let body = self.exchange(PATH, self.request(Method::GET, PATH)?).await?;
-        parse::<Listing>(PATH, &body).map(|listing| listing.data)
+        parse::<Listing>(PATH, &self.get(PATH).await?).map(|listing| listing.data)
+    }
+
+    pub async fn get(&self, path: &'static str) -> Result<Vec<u8>, Problem> {
+        self.exchange(path, self.request(Method::GET, path)?).await
     }
 
     pub async fn post(&self, path: &'static str, body: Vec<u8>) -> Result<Vec<u8>, Problem> {

@@ -63,6 +63,11 @@ pub enum Problem {
         .0.path()
     )]
     SharedCache(Endpoint),
+    #[error(
+        "its /metrics does not show that its prefix cache is off, and the isolation of embeddings cannot be proven \
+         otherwise; start vLLM with --no-enable-prefix-caching"
+    )]
+    CachesEmbeddings,
 }
 
 impl Problem {
@@ -77,7 +82,12 @@ fn refusal_advice(path: &str, status: u16) -> &'static str {
         400 if path == Endpoint::Chat.path() => {
             "if the model brings no chat template, start vLLM with --chat-template"
         }
-        404 | 405 | 501 => "start vLLM with a model that generates text (--runner generate)",
+        404 | 405 | 501 if path == Endpoint::Embeddings.path() => {
+            "start vLLM with a model that embeds (--runner pooling)"
+        }
+        404 | 405 | 501 => {
+            "start vLLM with a model that generates text (--runner generate), or use a pool of the class embedding"
+        }
         _ => "see the engine's log",
     }
 }

@@ -4,7 +4,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use rand::seq::IndexedRandom;
-use saltgate_core::{catalog::Endpoint, salt::Salt};
+use saltgate_core::{
+    catalog::{Class, Endpoint},
+    gauges,
+    salt::Salt,
+};
 use saltgate_tokens::Tokenizer;
 use serde::Deserialize;
 use serde_json::json;
@@ -91,6 +95,15 @@ impl<'a> Subject<'a> {
         }
     }
 
+    /// An embedding's reply never says what was cached, so no trial could show that salts are kept apart.
+    async fn prove_uncached(&self) -> Result<(), Problem> {
+        self.send(&self.fresh_request(Endpoint::Embeddings, PROMPT_TOKENS[0] / 10)?, &Salt::random()).await?;
+        let metrics = self.probe.get("/metrics").await?;
+        gauges::has_no_prefix_cache(&String::from_utf8_lossy(&metrics))
+            .then_some(())
+            .ok_or(Problem::CachesEmbeddings)
+    }
+
     async fn prove(&self, endpoint: Endpoint) -> Result<(), Problem> {
         for tokens in PROMPT_TOKENS {
             let request = self.fresh_request(endpoint, tokens)?;
@@ -105,6 +118,9 @@ impl<'a> Subject<'a> {
 
 pub async fn prove(probe: Probe, models: Vec<Arc<Served>>) -> Result<Proven, Problem> {
     let subject = Subject::choose(&probe, &models).await?;
+    if subject.served.model.class == Class::Embedding {
+        return subject.prove_uncached().await.map(|()| Proven { address: probe.address, chat: false });
+    }
     let endpoints = subject.endpoints();
     for &endpoint in &endpoints {
         subject.prove(endpoint).await?;
@@ -139,6 +155,7 @@ fn fresh_request(endpoint: Endpoint, tokenizer: &Tokenizer, most_tokens: u64) ->
         let text = (0..words).filter_map(|_| WORDS.choose(&mut rng).copied()).collect::<Vec<_>>().join(" ");
         let body = match endpoint {
             Endpoint::Chat => json!({"model": "proof", "messages": [{"role": "user", "content": text}]}),
+            Endpoint::Embeddings => json!({"model": "proof", "input": text}),
             _ => json!({"model": "proof", "prompt": text}),
         };
         let Ok(request) = Request::parse(endpoint, Bytes::from(body.to_string())) else { break };

@@ -210,7 +210,7 @@ impl Replica {
     pub(super) fn address_for(&self, model: &Model, endpoint: Endpoint) -> Option<SocketAddr> {
         match **self.verdict.load() {
             _ if model.adapter.is_some() && !self.adapters.load().has(model) => None,
-            Ok(Proven { address, chat }) if chat || endpoint != Endpoint::Chat => Some(address),
+            Ok(Proven { address, chat }) if chat || endpoint.upstream() != Endpoint::Chat => Some(address),
             _ => None,
         }
     }

@@ -24,7 +24,7 @@ pub(super) fn billed_tokens(outcome: Outcome, progress: &Progress, own_count: u6
         let prompt = u32::try_from(own_count).unwrap_or(u32::MAX);
         Tokens { prompt, cached: cached.unwrap_or(0).min(prompt), completion }
     } else {
-        Tokens { prompt, cached: cached.unwrap_or(0), completion }
+        progress.tokens()
     }
 }
 

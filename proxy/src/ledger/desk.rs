@@ -44,7 +44,10 @@ pub struct Applicant {
     pub model: Arc<str>,
     pub tier: Arc<str>,
     pub endpoint: Endpoint,
+    pub streamed: bool,
     pub needs: Needs,
+    /// The part of the needs' prompt tokens that is held for images.
+    pub image_tokens: u64,
 }
 
 pub enum Answer {

@@ -23,6 +23,7 @@ use std::{collections::VecDeque, mem, sync::Arc};
 use saltgate_core::{
     catalog::{Account, Item},
     ids::{RequestId, RunId},
+    inquiry::{Inquiry, Reply},
     isolation::{Errand, Finding},
     load::{PoolLoad, PoolState},
     sync::{Down, EngineReport, Envelope, LEASE_MS, SILENCE_MS, Session, Up},
@@ -74,6 +75,8 @@ pub enum Action {
     Follow(Vec<PoolState>),
     /// Answer with [`Ledger::report_finding`].
     Run(u64, Errand),
+    /// To the [`Ledger::inquire`] of this number.
+    Reply(u64, Reply),
 }
 
 pub struct CatalogUpdate {
@@ -178,6 +181,11 @@ impl<S: Spool> Ledger<S> {
         self.outbox.records() + self.books.finished()
     }
 
+    /// When the request ended whose record has waited longest in the spool.
+    pub fn oldest_unsettled(&self) -> Option<UnixMs> {
+        self.outbox.oldest()
+    }
+
     /// How many requests have gone to control, and how many were admitted without it.
     pub fn slow_path_totals(&self) -> (u64, u64) {
         (self.asks.total, self.asks.degraded_admissions)
@@ -239,6 +247,7 @@ impl<S: Spool> Ledger<S> {
         match message {
             Down::Pools(states) => self.actions.push(Action::Follow(states)),
             Down::Errand(number, errand) => self.actions.push(Action::Run(number, errand)),
+            Down::Reply(number, reply) => self.actions.push(Action::Reply(number, reply)),
             Down::Lease { sent_ms, now, granting } => {
                 let clock = &self.books.desk.clock;
                 clock.observe(sent_ms, now_ms, now);
@@ -317,6 +326,10 @@ impl<S: Spool> Ledger<S> {
 
     pub fn report_finding(&mut self, number: u64, finding: Finding) {
         self.send(Up::Finding(number, finding));
+    }
+
+    pub fn inquire(&mut self, number: u64, inquiry: Inquiry) {
+        self.send(Up::Inquiry(number, inquiry));
     }
 
     pub fn has_actions(&self) -> bool {

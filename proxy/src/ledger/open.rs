@@ -76,7 +76,9 @@ impl Open {
     pub fn record(&self, run: RunId, outcome: Outcome, duration_ms: u32) -> Record {
         let (flight, progress) = (&self.flight, self.flight.progress());
         let (applicant, needs) = (&flight.applicant, flight.applicant.needs);
-        let tokens = billing::billed_tokens(outcome, &progress, self.prompt_tokens);
+        // What images cost is not known, and what is held for them errs far too high to bill.
+        let own_count = self.prompt_tokens.saturating_sub(applicant.image_tokens);
+        let tokens = billing::billed_tokens(outcome, &progress, own_count);
         // Aborting must buy no extra GPU time, so it returns nothing to the minute.
         let window_tokens = match outcome {
             Outcome::ClientLeft => {
@@ -105,8 +107,8 @@ impl Open {
             degraded: self.is_degraded(),
             ttft_ms: self.ending.as_ref().and_then(|ending| ending.ttft_ms),
             duration_ms,
-            streamed: None,
-            finish: None,
+            streamed: Some(applicant.streamed),
+            finish: self.ending.as_ref().and_then(|ending| ending.finish),
         };
         if record.impossibility().is_some() {
             record.window_tokens = self.hold().tokens;

@@ -46,6 +46,7 @@ pub trait Spool {
 struct Pending {
     number: u64,
     records: usize,
+    ended_at: Option<UnixMs>,
     written: bool,
     /// In memory while it is in flight, or not on disk.
     batch: Option<Batch>,
@@ -81,6 +82,7 @@ impl<S: Spool> Outbox<S> {
             outbox.pending.push_back(Pending {
                 number,
                 records: batch.records.len(),
+                ended_at: ended_at(&batch),
                 written: true,
                 batch: None,
             });
@@ -107,8 +109,8 @@ impl<S: Spool> Outbox<S> {
         let keep = !written || (connected && self.sent == self.pending.len());
         self.records += batch.records.len();
         self.unwritten += usize::from(!written);
-        let (number, records) = (batch.number, batch.records.len());
-        self.pending.push_back(Pending { number, records, written, batch: keep.then_some(batch) });
+        let (number, records, ended_at) = (batch.number, batch.records.len(), ended_at(&batch));
+        self.pending.push_back(Pending { number, records, ended_at, written, batch: keep.then_some(batch) });
     }
 
     pub fn save_checkpoint(&mut self, checkpoint: &Checkpoint) {
@@ -170,10 +172,20 @@ impl<S: Spool> Outbox<S> {
         self.records
     }
 
+    pub fn oldest(&self) -> Option<UnixMs> {
+        self.pending.iter().find_map(|pending| pending.ended_at)
+    }
+
     /// A failing disk stops admissions only when control cannot take the records either.
     pub fn is_full(&self, connected: bool) -> bool {
         self.spool.is_full()
             || self.unwritten > MAX_UNWRITTEN
             || (!connected && (self.disk_failing || self.unwritten > 0))
     }
+}
+
+/// A batch's requests end within moments of each other. The latest is nearest the truth, since a record's times
+/// leave out its wait for a turn.
+fn ended_at(batch: &Batch) -> Option<UnixMs> {
+    batch.records.iter().map(|record| record.admitted_at.plus(record.duration_ms.into())).max()
 }

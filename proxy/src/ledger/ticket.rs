@@ -8,7 +8,7 @@ use std::sync::{
 use saltgate_core::{
     ids::RequestId,
     time::UnixMs,
-    usage::{Outcome, Progress},
+    usage::{Finish, Outcome, Progress},
 };
 
 use super::desk::{Applicant, Desk, Event, Lane, Prompt};
@@ -76,6 +76,7 @@ pub(super) struct Ending {
     pub outcome: Option<Outcome>,
     pub ttft_ms: Option<u32>,
     pub duration_ms: u32,
+    pub finish: Option<Finish>,
     /// Keeps an uncounted prompt alive until the ledger has billed it.
     pub _prompt: Option<Arc<dyn Prompt>>,
 }
@@ -89,6 +90,7 @@ pub struct Ticket {
     started_ms: u64,
     ttft_ms: Option<u32>,
     duration_ms: u32,
+    pub finish_reason: Option<Finish>,
 }
 
 impl Ticket {
@@ -101,6 +103,7 @@ impl Ticket {
             outcome: None,
             ttft_ms: None,
             duration_ms: 0,
+            finish_reason: None,
         }
     }
 
@@ -156,8 +159,8 @@ impl Drop for Ticket {
     /// The event goes first, so that the ledger never sees a slot whose request it thinks is open.
     /// Tokens and money return when the ledger makes the usage record.
     fn drop(&mut self) {
-        let Self { outcome, ttft_ms, duration_ms, .. } = *self;
-        let ending = Ending { outcome, ttft_ms, duration_ms, _prompt: self.prompt.take() };
+        let Self { outcome, ttft_ms, duration_ms, finish_reason: finish, .. } = *self;
+        let ending = Ending { outcome, ttft_ms, duration_ms, finish, _prompt: self.prompt.take() };
         self.lane.0.push(Event::Ended(self.flight.clone(), ending));
         if !self.is_degraded() {
             self.flight.applicant.wallet.counters.release_slot();

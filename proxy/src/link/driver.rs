@@ -1,6 +1,7 @@
 //! Runs the ledger: hands it messages and the time, and carries out what it asks for.
 
 use std::{
+    collections::HashMap,
     sync::{Arc, mpsc as blocking},
     time::Duration,
 };
@@ -8,17 +9,18 @@ use std::{
 use saltgate_core::{
     catalog::Account,
     ids::RequestId,
+    inquiry::Reply,
     isolation::Finding,
     sync::{Down, EngineReport, Envelope, Session},
 };
 use tokio::{
-    sync::mpsc,
+    sync::{mpsc, oneshot},
     time::{sleep_until, timeout},
 };
 
 use super::connection::Connection;
 use crate::{
-    admission::{Shared, Status},
+    admission::{Question, Shared, Status},
     ledger::{Action, CatalogUpdate, CountJob, Ledger, Mode},
     spool::FileSpool,
 };
@@ -46,6 +48,8 @@ pub(super) struct Driver {
     connection: Option<Connection>,
     stop_at_ms: Option<u64>,
     stepped_ms: u64,
+    /// Who waits for control to answer which inquiry.
+    inquirers: HashMap<u64, oneshot::Sender<Reply>>,
 }
 
 impl Driver {
@@ -55,11 +59,24 @@ impl Driver {
         events: mpsc::Sender<Event>,
         updates: blocking::Sender<CatalogUpdate>,
     ) -> Self {
-        Self { ledger, shared, events, updates, connection: None, stop_at_ms: None, stepped_ms: 0 }
+        Self {
+            ledger,
+            shared,
+            events,
+            updates,
+            connection: None,
+            stop_at_ms: None,
+            stepped_ms: 0,
+            inquirers: HashMap::new(),
+        }
     }
 
     /// Returns whether control has had all of the proxy's usage, and its goodbye.
-    pub async fn run(mut self, mut inbox: mpsc::Receiver<Event>) -> bool {
+    pub async fn run(
+        mut self,
+        mut inbox: mpsc::Receiver<Event>,
+        mut questions: mpsc::Receiver<Question>,
+    ) -> bool {
         let (desk, mut engines) = (self.ledger.desk().clone(), self.shared.engines.subscribe());
         let mut events = Vec::new();
         loop {
@@ -76,6 +93,7 @@ impl Driver {
             tokio::select! {
                 _ = inbox.recv_many(&mut events, EVENTS_PER_STEP) => {}
                 () = desk.asked() => {}
+                Some(question) = questions.recv() => self.inquire(question),
                 _ = engines.changed() => self.report_engines(),
                 () = sleep_until((self.shared.origin + Duration::from_millis(next_ms)).into()) => {}
             }
@@ -97,6 +115,7 @@ impl Driver {
             Event::Received(envelope) => self.ledger.receive(envelope, now_ms),
             Event::Disconnected => {
                 self.connection = None;
+                self.inquirers.clear();
                 self.ledger.disconnected();
             }
             Event::Applied(session, version) => self.ledger.applied(session, version),
@@ -106,6 +125,14 @@ impl Driver {
                 self.stop_at_ms = Some(now_ms + STOP_MS);
                 self.ledger.stop();
             }
+        }
+    }
+
+    fn inquire(&mut self, (inquiry, reply): Question) {
+        if self.connection.is_some() {
+            let number = rand::random();
+            self.inquirers.insert(number, reply);
+            self.ledger.inquire(number, inquiry);
         }
     }
 
@@ -135,6 +162,9 @@ impl Driver {
                 let (finding, events) = (runner(errand), self.events.clone());
                 tokio::spawn(async move { drop(events.send(Event::Found(number, finding.await)).await) });
             }
+            Action::Reply(number, reply) => {
+                drop(self.inquirers.remove(&number).map(|waiter| waiter.send(reply)))
+            }
             Action::Disconnect => self.connection = None,
             Action::Apply(update) => {
                 self.updates.send(update).expect("the catalog's thread outlives the ledger")
@@ -158,6 +188,7 @@ impl Driver {
             spool_full: self.ledger.is_spool_full(),
             spool_bytes: self.ledger.spool().bytes(),
             spool_records: self.ledger.unsettled_records() as u64,
+            oldest_unsettled: self.ledger.oldest_unsettled(),
             degraded_ms: before.degraded_ms + if before.mode == Mode::Degraded { elapsed_ms } else { 0 },
             asks,
             degraded_admissions,

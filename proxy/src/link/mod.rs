@@ -85,7 +85,8 @@ pub fn start(settings: &Settings, seat: Seat) -> anyhow::Result<(Gate, Link)> {
     let degraded_limit_ms = degraded_limit.as_millis().min(MAX_DEGRADED_MS.into()) as u64;
     let origin = Instant::now();
     let ledger = Ledger::new(run, spool, items.as_deref(), Timestamp::now().into(), degraded_limit_ms);
-    let shared = Arc::new(Shared::new(keeper.catalog(), ledger.desk().clone(), origin)?);
+    let (to_ask, questions) = mpsc::channel(INBOX_EVENTS);
+    let shared = Arc::new(Shared::new(keeper.catalog(), ledger.desk().clone(), origin, to_ask)?);
 
     let ((events, inbox), (updates, to_apply)) = (mpsc::channel(INBOX_EVENTS), blocking::channel());
     let applied = events.clone();
@@ -95,7 +96,7 @@ pub fn start(settings: &Settings, seat: Seat) -> anyhow::Result<(Gate, Link)> {
     runtime.spawn(Suitor { hello, credential, trust, events: events.clone() }.keep_connected(control));
     let driver = Driver::new(ledger, shared.clone(), events.clone(), updates);
     let thread = spawn_vital("ledger", move || {
-        let is_settled = runtime.block_on(driver.run(inbox));
+        let is_settled = runtime.block_on(driver.run(inbox, questions));
         runtime.shutdown_background();
         if is_settled {
             seat.leave_settled();

@@ -9,11 +9,11 @@ use std::{
 use parking_lot::Mutex;
 use saltgate_core::{catalog::Endpoint, usage::Outcome};
 
-use crate::refusal::Refusal;
-
-/// Upper bounds, from a cached one-token reply to a long stream.
-pub const DURATION_BUCKETS_MS: [u64; 12] =
-    [5, 25, 100, 250, 500, 1_000, 2_500, 10_000, 30_000, 60_000, 300_000, 900_000];
+use super::service::{DURATION_BUCKETS_MS, Service};
+use crate::{
+    refusal::Refusal,
+    telemetry::{Objectives, Trip},
+};
 
 #[derive(Default)]
 #[repr(align(128))]
@@ -26,9 +26,7 @@ pub struct Counters {
     pub(super) panics: AtomicU64,
     /// Indexed by the two enums' discriminants.
     pub(super) requests: [[AtomicU64; Outcome::ALL.len()]; Endpoint::ALL.len()],
-    /// The last is for those above every bound.
-    pub(super) durations: [AtomicU64; DURATION_BUCKETS_MS.len() + 1],
-    pub(super) duration_sum_us: AtomicU64,
+    pub(super) service: Mutex<Service>,
     /// By code, of which there are finitely many.
     pub(super) refusals: Mutex<BTreeMap<&'static str, u64>>,
 }
@@ -77,10 +75,12 @@ impl Counters {
     }
 
     pub fn ended(&self, endpoint: Endpoint, outcome: Outcome, took: Duration) {
-        let took_us = took.as_micros() as u64;
         self.requests[endpoint as usize][outcome as usize].fetch_add(1, Relaxed);
-        self.durations[DURATION_BUCKETS_MS.partition_point(|ms| ms * 1_000 < took_us)].fetch_add(1, Relaxed);
-        self.duration_sum_us.fetch_add(took_us, Relaxed);
+        self.service.lock().durations.observe(&DURATION_BUCKETS_MS, took);
+    }
+
+    pub fn count_trip(&self, trip: &Trip<'_>, objectives: Objectives) {
+        self.service.lock().observe(trip, objectives);
     }
 
     pub fn refused(&self, refusal: &Refusal) {

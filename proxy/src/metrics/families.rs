@@ -11,19 +11,24 @@ use std::{
 
 use prometheus_client::{
     collector::Collector,
-    encoding::{DescriptorEncoder, EncodeMetric, MetricEncoder, NoLabelSet},
+    encoding::{DescriptorEncoder, EncodeMetric},
     metrics::{
-        MetricType::{self, Counter, Gauge, Histogram},
+        MetricType::{Counter, Gauge},
         counter::ConstCounter,
     },
 };
 use saltgate_core::{catalog::Endpoint, usage::Outcome};
 
-use super::{Counters, WorkerView, counters::DURATION_BUCKETS_MS};
+use super::{
+    Counters, WorkerView,
+    page::Page,
+    service::{DURATION_BUCKETS_MS, PER_TOKEN_BUCKETS_MS, Series, Spread, TTFT_BUCKETS_MS},
+};
 use crate::{
     engines::Member,
     relay::{self, Driver},
     routes::{MODES, Services},
+    telemetry::Verdict,
 };
 
 pub struct Families {
@@ -41,42 +46,11 @@ impl Collector for Families {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
         let out = &mut Page(encoder);
         self.requests(out)?;
-        self.durations(out)?;
+        self.service(out)?;
         self.relays(out)?;
         self.link(out)?;
         self.pools(out)?;
         self.engines(out)
-    }
-}
-
-struct Page<'a>(DescriptorEncoder<'a>);
-
-impl Page<'_> {
-    fn one(&mut self, kind: MetricType, name: &str, help: &str, value: u64) -> fmt::Result {
-        sample(self.0.encode_descriptor(name, help, None, kind)?, kind, value)
-    }
-
-    fn each<const N: usize>(
-        &mut self,
-        (kind, name, help): (MetricType, &str, &str),
-        labels: [&str; N],
-        series: impl IntoIterator<Item = ([impl AsRef<str>; N], u64)>,
-    ) -> fmt::Result {
-        let mut family = self.0.encode_descriptor(name, help, None, kind)?;
-        for (values, value) in series {
-            // The library does not escape, and an engine's URL is an operator's text.
-            let escaped = values.iter().map(|value| value.as_ref().replace('\\', r"\\").replace('"', "\\\""));
-            let labels: Vec<_> = labels.into_iter().zip(escaped).collect();
-            sample(family.encode_family(&labels)?, kind, value)?;
-        }
-        Ok(())
-    }
-}
-
-fn sample(mut encoder: MetricEncoder, kind: MetricType, value: u64) -> fmt::Result {
-    match kind {
-        Counter => ConstCounter::new(value).encode(encoder),
-        _ => encoder.encode_gauge(&value),
     }
 }
 
@@ -126,14 +100,54 @@ impl Families {
         out.each((Counter, "refusals", "Requests that the gateway refused."), ["code"], refusals)
     }
 
-    fn durations(&self, out: &mut Page) -> fmt::Result {
-        let bounds = DURATION_BUCKETS_MS.into_iter().map(|ms| ms as f64 / 1e3).chain([f64::MAX]);
-        let buckets: Vec<_> =
-            bounds.zip(0..).map(|(bound, at)| (bound, self.sum(|c| &c.durations[at]))).collect();
-        let (sum, count) = (self.sum(|c| &c.duration_sum_us), buckets.iter().map(|(_, count)| count).sum());
+    fn service(&self, out: &mut Page) -> fmt::Result {
+        let (mut sums, mut durations) = (BTreeMap::<[String; 2], Series>::new(), Spread::default());
+        for service in self.workers.iter().map(|worker| worker.counters.service.lock()) {
+            durations.add(&service.durations);
+            service
+                .series()
+                .for_each(|(labels, series)| sums.entry(labels.map(str::to_owned)).or_default().add(series));
+        }
+        let all = || sums.iter().map(|([pool, tier], series)| (&**pool, &**tier, series));
         let help = "From an admitted request's head to the end of its reply.";
-        let mut encoder = out.0.encode_descriptor("request_duration_seconds", help, None, Histogram)?;
-        encoder.encode_histogram::<NoLabelSet>(sum as f64 / 1e6, count, &buckets, None)
+        out.histograms(("request_duration_seconds", help, &DURATION_BUCKETS_MS), [], [([], durations)])?;
+        let ttfts = all().map(|(pool, tier, series)| ([pool, tier], series.ttft));
+        out.histograms(
+            ("ttft_seconds", "Time to a stream's first event.", &TTFT_BUCKETS_MS),
+            ["pool", "tier"],
+            ttfts,
+        )?;
+        let paces = all().map(|(pool, tier, series)| ([pool, tier], series.per_token));
+        let help = "A stream's mean time for each token after its first.";
+        out.histograms(("time_per_token_seconds", help, &PER_TOKEN_BUCKETS_MS), ["pool", "tier"], paces)?;
+
+        let mut split = |name, help, label, counts: fn(&Series) -> Vec<(&'static str, u64)>| {
+            let series = all().flat_map(|(pool, tier, series)| {
+                counts(series).into_iter().map(move |(value, count)| ([pool, tier, value], count))
+            });
+            out.each((Counter, name, help), ["pool", "tier", label], series)
+        };
+        split("responses", "Inference requests that have ended.", "result", |series| {
+            Verdict::NAMES.into_iter().zip(series.verdicts).collect()
+        })?;
+        split("limited", "Requests that a tenant's limit refused.", "cap", |series| {
+            series.limited.clone().into_iter().collect()
+        })?;
+        split("tokens", "Tokens by the engines' counts.", "kind", |series| {
+            ["prompt", "cached", "completion"].into_iter().zip(series.tokens).collect()
+        })?;
+        let good = all().map(|(pool, tier, series)| ([pool, tier], series.good_tokens));
+        out.each(
+            (Counter, "good_tokens", "Output of requests within the objectives."),
+            ["pool", "tier"],
+            good,
+        )?;
+        let spans = self.services.spans.as_ref().map(|spans| spans.totals()).unwrap_or_default();
+        out.each(
+            (Counter, "spans", "Sampled spans."),
+            ["result"],
+            [["exported"], ["dropped"]].into_iter().zip(spans),
+        )
     }
 
     fn relays(&self, out: &mut Page) -> fmt::Result {
@@ -172,6 +186,8 @@ impl Families {
         out.one(Counter, "asks", "Requests that control was asked to decide.", status.asks)?;
         out.one(Gauge, "spool_bytes", "Size of the usage that has yet to settle.", status.spool_bytes)?;
         out.one(Gauge, "spool_records", "Usage records that have yet to settle.", status.spool_records)?;
+        let age_s = status.oldest_unsettled.map_or(0, |ended| self.services.gate.now().since(ended) / 1_000);
+        out.one(Gauge, "oldest_unsettled_seconds", "Age of the oldest of those.", age_s)?;
         out.one(Gauge, "spool_full", "1 while a full spool refuses requests.", status.spool_full.into())
     }
 

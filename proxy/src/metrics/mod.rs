@@ -2,6 +2,8 @@
 
 mod counters;
 mod families;
+mod page;
+mod service;
 
 use std::sync::Arc;
 

@@ -5,7 +5,10 @@ use std::{
     fmt,
 };
 
-use saltgate_core::usage::Progress;
+use saltgate_core::{
+    money::Prices,
+    usage::{Progress, Tariff},
+};
 use serde::{Deserialize, Deserializer, de};
 use serde_json::{Value, value::RawValue};
 
@@ -31,7 +34,14 @@ pub fn check(input: &[u8]) {
     let Some((&[choice, ref steps @ ..], stream)) = input.split_first_chunk::<3>() else { return };
     let bit = |index: u8| choice >> index & 1 == 1;
     let (prompts, n) = (1 + u32::from(bit(0)), 1 + u32::from(bit(1)));
-    let shape = Shape { prompts, n, final_usage: bit(2), running_usage: bit(2) && bit(3), padding: false };
+    let shape = Shape {
+        prompts,
+        n,
+        final_usage: bit(2),
+        running_usage: bit(2) && bit(3),
+        padding: false,
+        tariff: Tariff { prices: Prices::FREE, fanout: 1, max_tokens: 1 },
+    };
     let expected = Reference::default().relay(shape, stream);
     assert_eq!(relay(shape, Body::UntilClose, true, [stream].into_iter()), expected);
     assert_eq!(relay(shape, Body::UntilClose, bit(4), split(stream, steps)), expected);
@@ -43,7 +53,7 @@ pub fn check(input: &[u8]) {
 
 fn relay<'a>(shape: Shape, body: Body, in_place: bool, reads: impl Iterator<Item = &'a [u8]>) -> Relayed {
     let framing = if body == Body::UntilClose { Framing::Bare } else { Framing::Chunked };
-    let (mut frames, mut output) = (Frames::new(body, shape, framing, usize::MAX), Vec::new());
+    let (mut frames, mut output) = (Frames::new(body, shape, None, framing, usize::MAX), Vec::new());
     for read in reads {
         let (mut buffer, mut queue) = (read.to_vec(), Vec::new());
         let written = frames.feed(&mut buffer, in_place, &mut queue);
@@ -226,6 +236,8 @@ impl Reference {
         let mut event: Value = serde_json::from_slice(data).ok()?;
         if first.is_some() && !shape.running_usage {
             event.as_object_mut()?.shift_remove("usage");
+        } else if first.is_none() && counts.is_some() {
+            event["usage"]["cost"] = 0.into();
         }
         self.events.extend((first.is_some() || shape.final_usage).then_some(event));
         Some(Ok(()))

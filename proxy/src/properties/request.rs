@@ -26,7 +26,7 @@ pub fn check(input: &[u8]) {
             Err(_) => assert!(reference.is_none() || deepest_bracket(text) > MAX_DEPTH),
         }
     }
-    for endpoint in Endpoint::GENERATING {
+    for endpoint in Endpoint::ALL {
         match Request::parse(endpoint, Bytes::copy_from_slice(input)) {
             Ok(request) => check_accepted(&request, reference.as_ref().expect("malformed JSON was accepted")),
             Err(refusal) => {
@@ -62,9 +62,13 @@ fn check_accepted(request: &Request, sent: &Value) {
     let (salt, mut body) = (Salt::random(), Vec::new());
     request.write_upstream(&Stamp { model: "served", max_tokens: 9, salt: &salt, priority: 3 }, &mut body);
     let upstream: Value = serde_json::from_slice(&body).unwrap();
-    let limit = if request.endpoint() == Endpoint::Chat { "max_completion_tokens" } else { "max_tokens" };
+    let limit =
+        if request.endpoint() == Endpoint::Completions { "max_tokens" } else { "max_completion_tokens" };
     let own = ["model", "cache_salt", "priority", limit].map(|name| upstream[name].clone());
-    assert_eq!(json!(own), json!(["served", salt.expose(), 3, 9]));
+    assert_eq!(
+        json!(own),
+        json!(["served", salt.expose(), 3, (request.endpoint() != Endpoint::Embeddings).then_some(9)])
+    );
     assert_eq!(request.model(), sent["model"]);
     assert_eq!([request.stream(), upstream["stream"] == true], [sent["stream"] == true; 2]);
     assert_eq!(u64::from(request.n()), upstream["n"].as_u64().unwrap_or(1));

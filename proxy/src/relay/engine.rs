@@ -58,11 +58,11 @@ pub async fn connect(
 }
 
 /// Head and body go in one write. No header comes from the client: the engine lets some override the body.
-pub async fn send(socket: &mut Socket, origin: &Origin, order: &Order) -> io::Result<()> {
+pub async fn send(socket: &mut Socket, origin: &Origin, order: &Order<'_>) -> io::Result<()> {
     let opening = order.request.opening();
     let head = [
         "POST ",
-        order.request.endpoint().path(),
+        order.request.endpoint().upstream().path(),
         " HTTP/1.1\r\nhost: ",
         &origin.host,
         "\r\ncontent-type: application/json\r\ncontent-length: ",

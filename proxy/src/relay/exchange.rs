@@ -6,16 +6,17 @@ use std::{
     time::{Duration, Instant},
 };
 
-use saltgate_core::{ids::RequestId, usage::Progress};
+use saltgate_core::ids::RequestId;
 
 use super::{
     Shared,
     engine::{self, Origin},
     fault::{Complaint, Fault},
-    frames::{self, Frames, Framing, Shape},
+    frames::{Frames, Framing, Shape, Whole},
     wire::{Body, Head, HeadReader},
 };
 use crate::{
+    dialect::Translator,
     request::Request,
     socket::{Socket, is_shortage},
 };
@@ -24,17 +25,25 @@ use crate::{
 const MAX_ERROR_BYTES: usize = 1 << 20;
 
 /// A request as every engine gets it.
-pub struct Order {
+pub struct Order<'a> {
     pub id: RequestId,
     pub request: Arc<Request>,
     /// What follows the request's own fields in the body.
     pub closing: Vec<u8>,
+    pub model: &'a str,
+    pub shape: Shape,
     /// None unless the reply is streamed.
-    pub stream: Option<(Shape, Framing)>,
+    pub stream: Option<Framing>,
+}
+
+impl Order<'_> {
+    fn translator(&self) -> Option<Translator> {
+        Translator::of(&self.request, self.id, self.model)
+    }
 }
 
 pub enum Answer {
-    Whole { json: Vec<u8>, usage: Progress },
+    Whole(Whole),
     Stream(Opened),
 }
 
@@ -50,7 +59,7 @@ pub async fn attempt(
     shared: &Shared,
     address: SocketAddr,
     origin: &Origin,
-    order: &Order,
+    order: &Order<'_>,
 ) -> Result<Answer, Fault> {
     let mut pooled = shared.pool.take(address, origin, Instant::now());
     loop {
@@ -90,7 +99,7 @@ pub async fn attempt(
                     shared.pool.put(address, origin, socket, Instant::now());
                 }
                 match head.status {
-                    200 => frames::whole_reply_usage(&json).map(|usage| Answer::Whole { json, usage }),
+                    200 => Whole::read(json, order.shape.tariff, order.translator()).map(Answer::Whole),
                     status => Err(Fault::Engine(Complaint::read(Some(status), &json))),
                 }
             }
@@ -100,7 +109,7 @@ pub async fn attempt(
 
 struct Reader<'a> {
     shared: &'a Shared,
-    order: &'a Order,
+    order: &'a Order<'a>,
     heard: bool,
     state: State,
 }
@@ -132,9 +141,15 @@ impl Reader<'_> {
             State::Head(reader) => {
                 let Some((head, len)) = reader.feed(bytes)? else { return Ok(false) };
                 self.state = match self.order.stream {
-                    Some((shape, framing)) if head.status == 200 => State::Stream {
+                    Some(framing) if head.status == 200 => State::Stream {
                         keep_alive: head.keep_alive,
-                        frames: Frames::new(head.body, shape, framing, settings.event_limit_bytes),
+                        frames: Frames::new(
+                            head.body,
+                            self.order.shape,
+                            self.order.translator(),
+                            framing,
+                            settings.event_limit_bytes,
+                        ),
                         output: Vec::with_capacity(bytes.len() - len),
                     },
                     _ => State::Whole { head, json: Vec::new() },

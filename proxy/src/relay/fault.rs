@@ -114,6 +114,11 @@ impl Fault {
         self.describe().0
     }
 
+    /// None for a client that has left, and is told nothing.
+    pub fn code(&self) -> Option<&'static str> {
+        (*self != Self::ClientLeft).then(|| self.describe().1)
+    }
+
     pub fn retry_after_ms(&self) -> Option<u32> {
         Refusal::NoEngine.retry_after_ms().filter(|_| self.status() == 503)
     }

@@ -188,6 +188,10 @@ impl Flow {
         self.frames.events()
     }
 
+    pub fn frames(&self) -> &Frames {
+        &self.frames
+    }
+
     pub fn has_ended(&self) -> bool {
         self.ending.is_some()
     }
@@ -223,14 +227,10 @@ impl Flow {
     /// The meter is finished before the last bytes are queued, so a client that has them finds its slot free.
     fn end(&mut self, ending: Result<(), Fault>) {
         let Some(meter) = self.meter.take() else { return };
-        meter.finish(super::outcome(ending.as_ref().err()));
-        let framing = self.frames.framing();
-        let out = if self.frames.is_padded() { &mut self.tail } else { &mut self.queue };
-        self.frames.release(out);
-        match &ending {
-            Ok(()) => out.extend_from_slice(framing.done()),
-            Err(Fault::ClientLeft) => {}
-            Err(fault) => framing.event([&fault.body(None), b""], out),
+        meter.finish(super::outcome(ending.as_ref().err()), self.frames.finish());
+        if ending != Err(Fault::ClientLeft) {
+            let out = if self.frames.is_padded() { &mut self.tail } else { &mut self.queue };
+            self.frames.end(&ending, out);
         }
         (self.ending, self.ended_at) = (Some(ending), self.now);
     }

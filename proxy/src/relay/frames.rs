@@ -6,26 +6,31 @@
 mod events;
 mod output;
 mod padding;
+mod rewriter;
 mod scan;
 mod tally;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
+mod whole;
 
 use std::ops::Range;
 
-use saltgate_core::usage::Progress;
+use saltgate_core::usage::{Finish, Progress, Tariff};
 
 use self::{
     events::{Data, Splitter},
-    padding::Batch,
+    rewriter::Rewriter,
     tally::Tally,
 };
-pub use self::{output::Framing, padding::pad};
+pub use self::{output::Framing, padding::pad, rewriter::named, whole::Whole};
 use super::{
     fault::{Complaint, Fault},
     wire::Body,
 };
-use crate::request::Request;
+use crate::{
+    dialect::{Bill, Translator},
+    request::Request,
+};
 
 /// What of a request bears on its stream.
 #[derive(Clone, Copy, Debug)]
@@ -35,28 +40,29 @@ pub struct Shape {
     pub final_usage: bool,
     pub running_usage: bool,
     pub padding: bool,
+    pub tariff: Tariff,
 }
 
 impl Shape {
-    pub fn of(request: &Request, padding: bool) -> Self {
+    pub fn of(request: &Request, padding: bool, tariff: Tariff) -> Self {
         Self {
             prompts: request.prompts(),
             n: request.n(),
             final_usage: request.include_usage(),
             running_usage: request.continuous_usage(),
             padding,
+            tariff,
         }
     }
 }
 
-/// The counts of a reply that is not streamed.
-pub fn whole_reply_usage(json: &[u8]) -> Result<Progress, Fault> {
-    let found = scan::scan(json, drop).ok_or(Fault::Garbled)?;
-    if found.error {
-        return Err(Fault::Engine(Complaint::read(None, json)));
-    }
-    let scan::Usage { prompt, completion, cached } = found.usage.ok_or(Fault::Garbled)?;
-    Ok(Progress { prompt, prompt_complete: true, cached, completion })
+fn bill(tariff: Tariff, progress: Progress) -> Bill {
+    Bill { tokens: progress.tokens(), cost: tariff.charge(progress.tokens()) }
+}
+
+/// What goes between `before` and the closing brace of `usage`.
+fn cost_member(before: &[u8], Bill { cost, .. }: Bill) -> String {
+    format!("{}\"cost\":{cost}", if before.trim_ascii_end().ends_with(b"{") { "" } else { "," })
 }
 
 pub struct Frames {
@@ -64,8 +70,7 @@ pub struct Frames {
     splitter: Splitter,
     judge: Judge,
     framing: Framing,
-    /// Holds a padded stream's events until they are released.
-    batch: Option<Box<Batch>>,
+    rewriter: Option<Box<Rewriter>>,
     /// Whether the engine sent nothing but one well-framed body.
     tidy: bool,
 }
@@ -75,21 +80,42 @@ struct Judge {
     shape: Shape,
     tally: Tally,
     events: u64,
+    finish: Option<Finish>,
     verdict: Option<Result<(), Fault>>,
 }
 
+/// What the client gets of an event.
+enum Kept {
+    /// Two parts of its source.
+    Parts([Range<usize>; 2]),
+    /// The totals, with their cost.
+    Priced(Vec<u8>),
+}
+
 impl Frames {
-    pub fn new(body: Body, shape: Shape, framing: Framing, event_limit_bytes: usize) -> Self {
-        let judge = Judge { shape, tally: Tally::new(shape.prompts, shape.n), events: 0, verdict: None };
-        let batch = shape.padding.then(Box::default);
-        Self { body, splitter: Splitter::new(event_limit_bytes), judge, framing, batch, tidy: true }
+    pub fn new(
+        body: Body,
+        shape: Shape,
+        translator: Option<Translator>,
+        framing: Framing,
+        event_limit_bytes: usize,
+    ) -> Self {
+        let judge = Judge {
+            shape,
+            tally: Tally::new(shape.prompts, shape.n),
+            events: 0,
+            finish: None,
+            verdict: None,
+        };
+        let rewriter = Rewriter::new(shape.padding, translator, framing, event_limit_bytes);
+        Self { body, splitter: Splitter::new(event_limit_bytes), judge, framing, rewriter, tidy: true }
     }
 
     /// Takes the next bytes of the engine's body. The client is owed the first so many bytes of `buffer`
     /// as this returns, and then `queue`.
     ///
     /// With `in_place`, and while the queue is empty, events are rewritten where they lie. Only one that
-    /// began in an earlier read, or that would grow, goes to the queue.
+    /// began in an earlier read, or that would grow as the totals do, goes to the queue.
     pub fn feed(&mut self, buffer: &mut [u8], in_place: bool, queue: &mut Vec<u8>) -> usize {
         let mut written = 0;
         if let Err(fault) = self.relay(buffer, in_place, &mut written, queue) {
@@ -117,11 +143,22 @@ impl Frames {
                     Data::Input(span) => (&*buffer, span.clone()),
                     Data::Gathered => (self.splitter.gathered(), 0..self.splitter.gathered().len()),
                 };
-                let Some(kept) = self.judge.event(source, span)? else { continue };
-                if let Some(batch) = &mut self.batch {
-                    batch.push(kept.map(|part| &source[part]), self.framing, queue);
-                    continue;
-                }
+                let kept = match (self.judge.event(source, span)?, &mut self.rewriter) {
+                    (Some(Kept::Parts(kept)), None) => kept,
+                    (None, _) => continue,
+                    (Some(Kept::Priced(json)), None) => {
+                        self.framing.event([&json, b""], queue);
+                        continue;
+                    }
+                    (Some(kept), Some(rewriter)) => {
+                        let json = match kept {
+                            Kept::Parts(parts) => parts.map(|part| &source[part]).concat(),
+                            Kept::Priced(json) => json,
+                        };
+                        rewriter.push(json, self.judge.tally.progress(), queue)?;
+                        continue;
+                    }
+                };
                 if matches!(data, Data::Gathered) || !in_place || !queue.is_empty() {
                     self.framing.event(kept.map(|part| &source[part]), queue);
                     continue;
@@ -139,8 +176,22 @@ impl Frames {
 
     /// Queues the events that a padded stream has held back.
     pub fn release(&mut self, queue: &mut Vec<u8>) {
-        if let Some(batch) = &mut self.batch {
-            batch.release(self.framing, queue);
+        if let Some(rewriter) = &mut self.rewriter {
+            rewriter.release(self.judge.tally.progress(), queue);
+        }
+    }
+
+    /// Queues the last events, and the end of the body if the stream has succeeded.
+    pub fn end(&mut self, ending: &Result<(), Fault>, queue: &mut Vec<u8>) {
+        self.release(queue);
+        let ending = ending.as_ref().map(|()| bill(self.judge.shape.tariff, self.progress()));
+        let is_translated = self.rewriter.as_mut().is_some_and(|rewriter| rewriter.end(ending, queue));
+        match ending {
+            Ok(_) => {
+                queue.extend_from_slice(if is_translated { self.framing.end() } else { self.framing.done() })
+            }
+            Err(_) if is_translated => {}
+            Err(fault) => self.framing.event([&fault.body(None), b""], queue),
         }
     }
 
@@ -150,7 +201,7 @@ impl Frames {
     }
 
     pub fn is_padded(&self) -> bool {
-        self.batch.is_some()
+        self.rewriter.as_ref().is_some_and(|rewriter| rewriter.is_padded())
     }
 
     /// The engine's connection has ended.
@@ -173,6 +224,10 @@ impl Frames {
         self.judge.tally.progress()
     }
 
+    pub fn finish(&self) -> Option<Finish> {
+        self.judge.finish
+    }
+
     pub fn framing(&self) -> Framing {
         self.framing
     }
@@ -189,8 +244,7 @@ impl Frames {
 }
 
 impl Judge {
-    /// The two parts of `source[span]` that the client gets, if it gets any.
-    fn event(&mut self, source: &[u8], span: Range<usize>) -> Result<Option<[Range<usize>; 2]>, Fault> {
+    fn event(&mut self, source: &[u8], span: Range<usize>) -> Result<Option<Kept>, Fault> {
         let start = span.end - source[span.clone()].trim_ascii_start().len();
         let json = source[start..span.end].trim_ascii_end();
         if json.is_empty() {
@@ -210,7 +264,7 @@ impl Judge {
         if !found.has_choices || found.choice.is_some_and(|index| !self.tally.has_choice(index)) {
             return Err(Fault::Garbled);
         }
-        self.events += 1;
+        (self.events, self.finish) = (self.events + 1, found.finish.or(self.finish));
         match (found.choice, found.usage) {
             (Some(index), Some(usage)) => self.tally.count(index, usage),
             (None, Some(usage)) => self.tally.total(usage),
@@ -218,10 +272,15 @@ impl Judge {
         }
         let cut = match found.choice {
             None if !self.shape.final_usage => return Ok(None),
+            None if found.usage.is_some() => {
+                let (before, after) = json.split_at(found.usage_end);
+                let cost = cost_member(before, bill(self.shape.tariff, self.tally.progress()));
+                return Ok(Some(Kept::Priced([before, cost.as_bytes(), after].concat())));
+            }
             Some(_) if !self.shape.running_usage => found.usage_span,
             _ => 0..0,
         };
-        Ok(Some([start..start + cut.start, start + cut.end..start + json.len()]))
+        Ok(Some(Kept::Parts([start..start + cut.start, start + cut.end..start + json.len()])))
     }
 
     /// Without `[DONE]`, only a stream that lacks nothing else is complete.

@@ -15,7 +15,7 @@ use super::{
 
 pub struct Opening<'a> {
     shared: &'a Shared,
-    order: Order,
+    order: Order<'a>,
     client: &'a mut Client,
     meter: &'a mut dyn Metering,
     pulses: &'a mut Pulses,
@@ -27,7 +27,7 @@ pub struct Opening<'a> {
 impl<'a> Opening<'a> {
     pub fn new(
         shared: &'a Shared,
-        order: Order,
+        order: Order<'a>,
         client: &'a mut Client,
         meter: &'a mut dyn Metering,
         pulses: &'a mut Pulses,
@@ -89,7 +89,7 @@ impl<'a> Opening<'a> {
                 return Err(Fault::Stopping);
             } else if now >= self.deadline {
                 return Err(Fault::TimedOut);
-            } else if let Some((_, framing)) = self.order.stream
+            } else if let Some(framing) = self.order.stream
                 && now.duration_since(self.spoke_at) >= comment_interval
             {
                 self.spoke_at = now;

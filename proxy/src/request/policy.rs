@@ -1,10 +1,14 @@
-//! The field policy. This one table drives the parser, `docs/fields.md` and the test matrix.
+//! The field policy. These tables drive the parser, the reference pages and the test matrix.
 
-use saltgate_core::catalog::Endpoint;
+mod messages;
+mod responses;
 
+use saltgate_core::catalog::{Class, Endpoint, Model};
+
+pub use self::messages::COUNT_TOKENS;
 use super::{
     rules,
-    schema::{Action, Field, Printed, Shape, Shape::*, Slot, Table},
+    schema::{Absent, Action, Field, Printed, Shape, Shape::*, Slot, Table},
 };
 
 /// Only the gateway sets these. They are matched in any casing, and with any separator or none.
@@ -16,6 +20,16 @@ const NAME: Shape = Short(256);
 /// The engine withholds as much output as could begin a stop string, and with it the counts that bill an abort.
 const STOP: Shape = Short(256);
 
+const STOPS: Shape = List { of: &STOP, min: 0, max: 4 };
+const EFFORT: Shape = Choice(&["none", "minimal", "low", "medium", "high", "xhigh", "max"]);
+const MAX_MESSAGES: usize = 8192;
+const MAX_PARTS: usize = 4096;
+const MAX_TOOLS: usize = 512;
+const MAX_INPUTS: usize = 1024;
+const MODEL: Field =
+    handle("model", NAME).required().slot(Slot::Model).note("Give a name or alias from `GET /v1/models`.");
+
+const NO_REMOTE_IMAGES: &str = "The engine must not fetch remote URLs; send the image in base64.";
 const OWN_DATA: &str = "It is your own data, and is forwarded byte for byte.";
 const USE_RESPONSE_FORMAT: &str = "Use `response_format`.";
 const NO_AUDIO: &str = "Audio is not served; send text.";
@@ -25,8 +39,24 @@ const CACHING_IS_AUTOMATIC: &str = "Prompts are cached automatically.";
 pub fn body(endpoint: Endpoint) -> &'static Table {
     match endpoint {
         Endpoint::Chat => &CHAT,
-        _ => &COMPLETIONS,
+        Endpoint::Completions => &COMPLETIONS,
+        Endpoint::Responses => &responses::BODY,
+        Endpoint::Messages => &messages::BODY,
+        Endpoint::Embeddings => &EMBEDDINGS,
     }
+}
+
+/// The optional fields of a chat or an embeddings request that have an effect on this model.
+pub fn parameters(model: &Model) -> Vec<&'static str> {
+    let writes = model.class == Class::Generation;
+    let has_effect = |field: &&Field| match field.name {
+        "tools" | "tool_choice" | "parallel_tool_calls" => model.tools,
+        "reasoning_effort" => model.reasoning,
+        _ => matches!((field.action, field.absent), (Action::Pass | Action::Handle, Absent::Allowed)),
+    };
+    let fields = if writes { &CHAT } else { &EMBEDDINGS }.fields().filter(has_effect);
+    // OpenRouter's word for a `response_format` with a schema.
+    fields.map(|field| field.name).chain(writes.then_some("structured_outputs")).collect()
 }
 
 const fn pass(name: &'static str, shape: Shape) -> Field {
@@ -49,7 +79,7 @@ static CHAT: Table = Table::of(&[BOTH, CHAT_ONLY]).ruled(rules::chat);
 static COMPLETIONS: Table = Table::of(&[BOTH, COMPLETIONS_ONLY]).ruled(rules::completions);
 
 pub static BOTH: &[Field] = &[
-    handle("model", NAME).required().slot(Slot::Model).note("Give a name or alias from `GET /v1/models`."),
+    MODEL,
     handle("stream", Bool).slot(Slot::Stream),
     handle("stream_options", Object(&STREAM_OPTIONS)).note("It has no effect without `stream`."),
     handle("max_tokens", Integer(1, i64::MAX)).slot(Slot::MaxTokens).note("The gateway may lower it."),
@@ -61,7 +91,7 @@ pub static BOTH: &[Field] = &[
     pass("top_k", Integer(-1, i32::MAX as i64)),
     pass("min_p", Number(0.0, 1.0)),
     pass("n", Integer(1, MAX_N)).slot(Slot::N).note("The model and your account also cap prompts × `n`."),
-    pass("stop", TextOr(&STOP, &List { of: &STOP, min: 0, max: 4 })),
+    pass("stop", TextOr(&STOP, &STOPS)),
     pass("seed", Integer(i64::MIN, i64::MAX)),
     pass("frequency_penalty", Number(-2.0, 2.0)),
     pass("presence_penalty", Number(-2.0, 2.0)),
@@ -75,14 +105,14 @@ pub static BOTH: &[Field] = &[
 ];
 
 pub static CHAT_ONLY: &[Field] = &[
-    pass("messages", List { of: &Object(&MESSAGE), min: 1, max: 8192 }).required(),
-    pass("tools", List { of: &Object(&TOOL), min: 0, max: 512 }).slot(Slot::Tools),
+    pass("messages", List { of: &Object(&MESSAGE), min: 1, max: MAX_MESSAGES }).required(),
+    pass("tools", List { of: &Object(&TOOL), min: 0, max: MAX_TOOLS }).slot(Slot::Tools),
     pass("tool_choice", TextOr(&Choice(&["none", "auto", "required"]), &Object(&TOOL_CHOICE)))
         .slot(Slot::ToolChoice),
     pass("parallel_tool_calls", Bool),
     pass("logprobs", Bool).slot(Slot::Logprobs),
     pass("top_logprobs", Integer(0, MAX_LOGPROBS)).slot(Slot::TopLogprobs).note("It needs `logprobs`."),
-    pass("reasoning_effort", Choice(&["none", "minimal", "low", "medium", "high", "xhigh", "max"])),
+    pass("reasoning_effort", EFFORT),
     pass("chat_template_kwargs", TemplateVariables)
         .note("The model's registry entry lists its variables; by default only `enable_thinking`."),
     handle("max_completion_tokens", Integer(1, i64::MAX))
@@ -114,6 +144,41 @@ pub static COMPLETIONS_ONLY: &[Field] = &[
     ignore("best_of", Integer(1, MAX_N)).slot(Slot::BestOf).note("It must be 1, or equal to `n`."),
 ];
 
+static EMBEDDINGS: Table = Table::of(&[&[
+    MODEL,
+    pass("input", TextOr(&Input, &List { of: &Input, min: 1, max: MAX_INPUTS })).required().note(
+        "Token ids are refused, since clients send those of another tokenizer. In LangChain, set \
+         `check_embedding_ctx_length=False`.",
+    ),
+    pass("encoding_format", Choice(&["float", "base64"])),
+    pass("dimensions", Integer(1, u16::MAX as i64))
+        .note("Only a model that was trained for it can shorten its vectors."),
+    ignore("user", Text),
+]]);
+
+/// The engine's own fields, which chat passes too.
+static EXTENSIONS: &[Field] = &[
+    pass("top_k", Integer(-1, i32::MAX as i64)),
+    pass("min_p", Number(0.0, 1.0)),
+    pass("seed", Integer(i64::MIN, i64::MAX)),
+    pass("frequency_penalty", Number(-2.0, 2.0)),
+    pass("presence_penalty", Number(-2.0, 2.0)),
+    pass("repetition_penalty", Number(0.0, 100.0)),
+    pass("min_tokens", Integer(0, i64::MAX)),
+    pass("ignore_eos", Bool),
+    pass("chat_template_kwargs", TemplateVariables),
+];
+
+/// Those that mean in every dialect what they mean in chat.
+pub fn common_names() -> impl Iterator<Item = &'static str> {
+    EXTENSIONS.iter().map(|field| field.name).chain(["temperature", "top_p"])
+}
+
+/// The `type` of one kind of a [`Shape::Tagged`].
+const fn tag(kinds: &'static [&'static str]) -> Field {
+    pass("type", Choice(kinds)).required()
+}
+
 static STREAM_OPTIONS: Table = Table::of(&[&[
     handle("include_usage", Bool).slot(Slot::IncludeUsage).note("It adds a last chunk with the totals."),
     handle("continuous_usage_stats", Bool)
@@ -144,10 +209,10 @@ static MESSAGE: Table = Table::of(&[&[
         .required()
         .slot(Slot::Role)
         .note("In place of \"function\", use \"tool\"."),
-    pass("content", TextOr(&Text, &List { of: &Object(&PART), min: 0, max: 4096 })),
+    pass("content", TextOr(&Text, &List { of: &Object(&PART), min: 0, max: MAX_PARTS })),
     pass("name", Text),
     pass("tool_call_id", Text).slot(Slot::ToolCallId).note("The role \"tool\" needs it."),
-    pass("tool_calls", List { of: &Object(&TOOL_CALL), min: 0, max: 512 }),
+    pass("tool_calls", List { of: &Object(&TOOL_CALL), min: 0, max: MAX_TOOLS }),
     pass("refusal", Text),
     pass("reasoning", Text),
     pass("reasoning_content", Text),
@@ -178,7 +243,7 @@ static PART: Table = Table::of(&[&[
 .printed(Printed::Item);
 
 static IMAGE: Table = Table::of(&[&[
-    pass("url", DataUrl).required().note("The engine must not fetch remote URLs; send the image in base64."),
+    pass("url", DataUrl).required().note(NO_REMOTE_IMAGES),
     pass("detail", Choice(&["auto", "low", "high"])),
 ]]);
 

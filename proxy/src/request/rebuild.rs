@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::{
     policy::RESERVED,
-    schema::{Absent, Action, Field, Printed, Slots, Table},
+    schema::{Absent, Action, Field, Printed, Slot, Slots, Table},
 };
 use crate::{json::Scanner, refusal::Refusal};
 
@@ -20,6 +20,9 @@ const HINT_SIMILARITY: f64 = 0.7;
 /// A conversation differs from others within so many messages.
 const FIRST_MESSAGES: usize = 8;
 
+/// Room for `,"uuid":"…"`, with 64 hexadecimal digits.
+pub const IMAGE_TAG_BYTES: usize = 74;
+
 /// What the walk learns that depends on the model or its pool, and so is judged later.
 #[derive(Default)]
 pub struct Findings {
@@ -29,6 +32,8 @@ pub struct Findings {
     pub prompt_span: Range<usize>,
     pub message_ends: SmallVec<[u32; FIRST_MESSAGES]>,
     pub images: u64,
+    /// Where each `image_url` lies in the rebuilt body. [`IMAGE_TAG_BYTES`] of spaces follow it.
+    pub image_spans: Vec<Range<usize>>,
     /// The path of the first image.
     pub first_image: Option<String>,
     /// The names in `chat_template_kwargs`.
@@ -160,6 +165,10 @@ impl<'a> Rebuilder<'a> {
             // Without the closing bracket or quote, it is a prefix of the next turn's.
             self.findings.prompt_span = value_at..self.out.len() - 1;
         }
+        if matches!(field.slot, Some(Slot::PartImage)) {
+            self.findings.image_spans.push(value_at..self.out.len());
+            self.out.push_str(&" ".repeat(IMAGE_TAG_BYTES));
+        }
         // An empty list that passes says no more than its absence, and some engines refuse one.
         let empty = &self.out[value_at..] == "[]";
         if field.action != Action::Pass || empty {
@@ -198,7 +207,8 @@ impl<'a> Rebuilder<'a> {
         let wanted = match shortened(&name).to_ascii_lowercase() {
             // These belong to another endpoint.
             other if ["prompt", "messages", "input"].contains(&other.as_str()) => {
-                let input = table.fields().find(|field| matches!(field.name, "prompt" | "messages"));
+                let input =
+                    table.fields().find(|field| matches!(field.name, "prompt" | "messages" | "input"));
                 input.map_or(other, |field| field.name.to_owned())
             }
             wanted => wanted,

@@ -1,36 +1,47 @@
-//! Holds the tables of `docs/fields.md` to the policy.
+//! Holds the tables of the reference pages to the policy.
 
 use std::{fmt::Write, fs, path::Path};
 
+use saltgate_core::catalog::Endpoint;
+
 use super::{
-    policy::{BOTH, CHAT_ONLY, COMPLETIONS_ONLY},
-    schema::{Absent, Action, Field},
+    policy::{self, BOTH, CHAT_ONLY, COMPLETIONS_ONLY},
+    schema::{Absent, Action, Field, Table},
 };
 
-/// The page is prose down to this line, and generated from there on.
-const FIRST_HEADING: &str = "## Both endpoints\n";
-
-fn tables() -> String {
-    let mut page = String::new();
-    for (heading, fields) in
-        [("Both endpoints", BOTH), ("Chat", CHAT_ONLY), ("Completions", COMPLETIONS_ONLY)]
-    {
-        section(&mut page, &format!("## {heading}"), "", fields.iter().collect());
-    }
-    page.trim_end().to_owned() + "\n"
+#[derive(Default)]
+struct Page {
+    text: String,
+    /// An object that two fields can hold is described under the first.
+    described: Vec<&'static Table>,
 }
 
-/// One object's table, then those of the objects inside it.
-fn section(page: &mut String, heading: &str, prefix: &str, fields: Vec<&Field>) {
-    writeln!(page, "{heading}\n\n| Field | Action | Value | Notes |\n|---|---|---|---|").unwrap();
-    for field in &fields {
-        writeln!(page, "{}", row(field)).unwrap();
-    }
-    page.push('\n');
-    for field in fields {
-        if let Some((table, listed)) = field.shape.table() {
+impl Page {
+    /// One object's table, then those of the objects inside it.
+    fn section(&mut self, heading: &str, prefix: &str, fields: Vec<&Field>) {
+        writeln!(self.text, "{heading}\n\n| Field | Action | Value | Notes |\n|---|---|---|---|").unwrap();
+        for field in &fields {
+            writeln!(self.text, "{}", row(field)).unwrap();
+        }
+        self.text.push('\n');
+        for field in fields {
+            let (tables, listed) = field.shape.tables();
             let path = format!("{prefix}{}{}", field.name, if listed { "[]" } else { "" });
-            section(page, &format!("### `{path}`"), &format!("{path}."), table.fields().collect());
+            for &table in &tables {
+                if !self.described.iter().any(|&other| std::ptr::eq(other, table)) {
+                    self.described.push(table);
+                    let kind = if tables.len() > 1 {
+                        format!(": {}", table.kinds().join(", "))
+                    } else {
+                        String::new()
+                    };
+                    self.section(
+                        &format!("### `{path}`{kind}"),
+                        &format!("{path}."),
+                        table.fields().collect(),
+                    );
+                }
+            }
         }
     }
 }
@@ -50,14 +61,28 @@ fn row(field: &Field) -> String {
     format!("| `{}` | {action} | {value} | {} |", field.name, (absent + field.note).trim_end())
 }
 
-#[test]
-fn the_reference_page_matches_the_policy() {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs/fields.md");
-    let page = fs::read_to_string(&path).unwrap();
-    let expected = page[..page.find(FIRST_HEADING).unwrap()].to_owned() + &tables();
+/// A page is prose down to the first of these headings, and generated from there on.
+fn check(name: &str, sections: Vec<(&str, Vec<&Field>)>) {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs").join(name);
+    let (found, mut page) = (fs::read_to_string(&path).unwrap(), Page::default());
+    page.text = found[..found.find(&format!("## {}\n", sections[0].0)).unwrap()].to_owned();
+    for (heading, fields) in sections {
+        page.section(&format!("## {heading}"), "", fields);
+    }
+    let expected = page.text.trim_end().to_owned() + "\n";
     if std::env::var_os("SALTGATE_UPDATE_DOCS").is_some() {
         fs::write(path, expected).unwrap();
     } else {
-        assert!(page == expected, "docs/fields.md is stale: run this test with SALTGATE_UPDATE_DOCS=1");
+        assert!(found == expected, "docs/{name} is stale: run this test with SALTGATE_UPDATE_DOCS=1");
     }
+}
+
+#[test]
+fn the_reference_pages_match_the_policy() {
+    let of = |endpoint| Vec::from_iter(policy::body(endpoint).fields());
+    let groups = [("Chat and completions", BOTH), ("Chat", CHAT_ONLY), ("Completions", COMPLETIONS_ONLY)];
+    let groups = groups.map(|(heading, fields)| (heading, Vec::from_iter(fields)));
+    check("fields.md", groups.into_iter().chain([("Embeddings", of(Endpoint::Embeddings))]).collect());
+    check("responses.md", vec![("Fields", of(Endpoint::Responses))]);
+    check("messages.md", vec![("Fields", of(Endpoint::Messages))]);
 }

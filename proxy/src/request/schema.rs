@@ -27,6 +27,8 @@ pub enum Shape {
     Short(usize),
     Choice(&'static [&'static str]),
     Object(&'static Table),
+    /// An object of one of several kinds. Each table's first field is `type`, and has the names of its kind.
+    Tagged(&'static [&'static Table]),
     List {
         of: &'static Shape,
         min: usize,
@@ -43,6 +45,10 @@ pub enum Shape {
     /// A string of the user's own JSON, which the chat template prints.
     Arguments,
     DataUrl,
+    /// An image in base64.
+    ImageData,
+    /// One text to embed.
+    Input,
     Prompt,
     LogitBias,
     TemplateVariables,
@@ -110,6 +116,7 @@ pub enum Slot {
     FormatSchema,
     Role,
     ToolCallId,
+    Metadata,
     PartType,
     PartText,
     PartRefusal,
@@ -162,6 +169,14 @@ impl Table {
         Self { printed, ..self }
     }
 
+    /// What `type` may be, in a table of a [`Shape::Tagged`].
+    pub fn kinds(&self) -> &'static [&'static str] {
+        match self.fields().next() {
+            Some(Field { shape: Shape::Choice(kinds), .. }) => kinds,
+            _ => &[],
+        }
+    }
+
     pub fn fields(&self) -> impl Iterator<Item = &'static Field> + use<> {
         self.groups.iter().copied().flatten()
     }
@@ -191,13 +206,14 @@ impl Field {
 
 #[cfg(test)]
 impl Shape {
-    /// The table of the object that such a value may hold, and whether it holds a list of them.
-    pub fn table(self) -> Option<(&'static Table, bool)> {
+    /// The tables of the objects that such a value may hold, and whether it holds a list of them.
+    pub fn tables(self) -> (Vec<&'static Table>, bool) {
         match self {
-            Self::Object(table) => Some((table, false)),
-            Self::List { of, .. } => of.table().map(|(table, _)| (table, true)),
-            Self::TextOr(_, other) => other.table(),
-            _ => None,
+            Self::Object(table) => (vec![table], false),
+            Self::Tagged(tables) => (tables.to_vec(), false),
+            Self::List { of, .. } => (of.tables().0, true),
+            Self::TextOr(_, other) => other.tables(),
+            _ => (Vec::new(), false),
         }
     }
 }
@@ -217,12 +233,18 @@ impl fmt::Display for Shape {
             Self::Choice([only]) => write!(f, "\"{only}\""),
             Self::Choice(choices) => write!(f, "one of \"{}\"", choices.join("\", \"")),
             Self::Object(_) | Self::OwnObject | Self::Parameters => f.write_str("an object"),
+            Self::Tagged(tables) => {
+                let kinds = Vec::from_iter(tables.iter().flat_map(|table| table.kinds()).copied());
+                write!(f, "an object whose `type` is one of \"{}\"", kinds.join("\", \""))
+            }
+            Self::ImageData => f.write_str("a string of base64"),
+            Self::Input => f.write_str("a string that is not empty"),
             Self::List { of, min: 0, max } => write!(f, "a list of at most {max}, each {of}"),
             Self::List { of, min, max } => write!(f, "a list of {min} to {max}, each {of}"),
             Self::TextOr(text, other) => write!(f, "{text}, or {other}"),
             Self::OwnList => f.write_str("a list"),
             Self::OwnValue => f.write_str("any value"),
-            Self::DataUrl => f.write_str("a `data:` URL"),
+            Self::DataUrl => f.write_str("a `data:` URL in base64"),
             Self::Prompt => write!(
                 f,
                 "a string, a list of token ids, or a list of at most {} of one or the other, none of them empty",

@@ -2,6 +2,7 @@ mod estimate;
 mod matrix;
 pub(crate) mod models;
 mod syntax;
+mod translation;
 mod upstream;
 
 use saltgate_core::{catalog::Endpoint, salt::MasterSecret};
@@ -33,6 +34,10 @@ fn body(endpoint: Endpoint, fields: Value) -> Value {
     let mut body = match endpoint {
         Endpoint::Chat => json!({"model": "m", "messages": [{"role": "user", "content": "Hi"}]}),
         Endpoint::Completions => json!({"model": "m", "prompt": "Hi"}),
+        Endpoint::Responses | Endpoint::Embeddings => json!({"model": "m", "input": "Hi"}),
+        Endpoint::Messages => {
+            json!({"model": "m", "max_tokens": 5, "messages": [{"role": "user", "content": "Hi"}]})
+        }
     };
     body.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
     body

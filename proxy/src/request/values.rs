@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::{
     rebuild::{Prompt, Rebuilder, Step},
-    schema::Shape,
+    schema::{Absent, Shape, Table},
 };
 use crate::{json::decode, refusal::Refusal};
 
@@ -16,17 +16,36 @@ impl<'a> Rebuilder<'a> {
     pub fn value(&mut self, shape: Shape) -> Result<(), Refusal> {
         match (shape, self.scanner.peek()) {
             (Shape::Object(table), b'{') => self.object(table),
+            (Shape::Tagged(tables), b'{') => self.tagged(tables),
             (Shape::TextOr(text, _), b'"') => self.value(*text),
-            (Shape::TextOr(_, other @ Shape::Object(_)), b'{')
+            (Shape::TextOr(_, other @ (Shape::Object(_) | Shape::Tagged(_))), b'{')
             | (Shape::TextOr(_, other @ Shape::List { .. }), b'[') => self.value(*other),
             (Shape::List { of, min, max }, b'[') => {
                 self.list(shape, min, max, |this| this.value(*of)).map(drop)
             }
-            (Shape::Prompt, b'"') => self.prompt_text(),
+            (Shape::Prompt | Shape::Input, b'"') => self.prompt_text(),
             (Shape::Prompt, b'[') => self.prompt_list(),
             (Shape::LogitBias, b'{') => self.logit_bias(),
             (Shape::TemplateVariables, b'{') => self.template_variables(),
             _ => self.leaf(shape).map(drop),
+        }
+    }
+
+    /// Looks ahead for `type`, which need not come first.
+    fn tagged(&mut self, tables: &'static [&'static Table]) -> Result<(), Refusal> {
+        let (mut ahead, mut first, mut kind) = (self.scanner.clone(), true, None);
+        ahead.expect("{")?;
+        while kind.is_none() && ahead.next("}", std::mem::take(&mut first))? {
+            let (name, json) = (ahead.name()?, ahead.value()?);
+            kind = Some(json).filter(|&json| name == "type" && json != "null").map(decode);
+        }
+        let fits = |table: &&&Table| match &kind {
+            Some(kind) => table.kinds().contains(&&**kind),
+            None => table.fields().next().is_some_and(|tag| matches!(tag.absent, Absent::Becomes(_))),
+        };
+        match tables.iter().find(fits) {
+            Some(table) => self.object(table),
+            None => Err(self.misfit(Shape::Tagged(tables))),
         }
     }
 
@@ -39,10 +58,15 @@ impl<'a> Rebuilder<'a> {
             Shape::False => json == "false",
             Shape::Integer(min, max) => json.parse().is_ok_and(|n| (min..=max).contains(&n)),
             Shape::Number(min, max) => json.parse().is_ok_and(|n| (min..=max).contains(&n)),
-            Shape::Text | Shape::Arguments => is_text,
+            Shape::Text | Shape::Arguments | Shape::ImageData => is_text,
             Shape::Short(max) => is_text && (1..=max).contains(&decode(json).len()),
             Shape::Choice(choices) => is_text && choices.contains(&&*decode(json)),
-            Shape::DataUrl => is_text && decode(json).starts_with("data:"),
+            // The engine answers any other with a status that would be held against it.
+            Shape::DataUrl => {
+                let is_base64 =
+                    |(head, _): (&str, &str)| head.starts_with("data:") && head.ends_with(";base64");
+                is_text && decode(json).split_once(',').is_some_and(is_base64)
+            }
             Shape::OwnObject | Shape::Parameters => json.starts_with('{'),
             Shape::OwnList => json.starts_with('['),
             Shape::OwnValue => true,
@@ -55,7 +79,7 @@ impl<'a> Rebuilder<'a> {
         match shape {
             Shape::Text | Shape::Short(_) => outline.text_bytes += json.len() as u64,
             Shape::Parameters | Shape::Arguments => outline.add_json(json.as_bytes()),
-            Shape::DataUrl => {
+            Shape::DataUrl | Shape::ImageData => {
                 self.findings.images += 1;
                 if self.findings.first_image.is_none() {
                     self.findings.first_image = Some(self.param());

@@ -9,7 +9,7 @@ use url::Url;
 use super::headers::Headers;
 
 const ANY: &str = "*";
-const EXPOSED: &str = "x-request-id, retry-after, retry-after-ms, x-saltgate-max-tokens, deprecation, sunset, \
+const EXPOSED: &str = "x-request-id, request-id, retry-after, retry-after-ms, x-saltgate-max-tokens, deprecation, sunset, \
     x-ratelimit-limit-requests, x-ratelimit-remaining-requests, x-ratelimit-reset-requests, \
     x-ratelimit-limit-tokens, x-ratelimit-remaining-tokens, x-ratelimit-reset-tokens";
 /// The most that Chromium accepts.
@@ -50,7 +50,7 @@ impl Cors {
             && request.headers.contains_key(header::ACCESS_CONTROL_REQUEST_METHOD);
         (asks && self.allowed_origin(request).is_some()).then(|| {
             let mut headers = vec![
-                ("access-control-allow-methods", HeaderValue::from_static("GET, POST")),
+                ("access-control-allow-methods", HeaderValue::from_static("GET, POST, PATCH, DELETE")),
                 ("access-control-max-age", MAX_AGE_S.into()),
             ];
             // The SDKs send many headers of their own, and a wildcard would not cover `Authorization`.

@@ -60,3 +60,9 @@ pub fn add_notices(headers: &mut Headers, model: &Model) {
         headers.extend(text.and_then(|text| Some((name, text.try_into().ok()?))));
     }
 }
+
+/// Anthropic's SDKs read the request's id under another name.
+pub fn add_anthropic_id(headers: &mut Headers) {
+    let id = headers.iter().find(|(name, _)| *name == "x-request-id").map(|(_, id)| id.clone());
+    headers.extend(id.map(|id| ("request-id", id)));
+}

@@ -1,19 +1,24 @@
-//! `POST /v1/chat/completions` and `/v1/completions`: admit, wait if the pool is saturated or asleep, route, relay.
+//! Every route that runs a model: admit, wait if the pool is saturated or asleep, route, relay.
 
 use std::{
     panic::AssertUnwindSafe,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Instant,
 };
 
+use bytes::Bytes;
 use futures_util::FutureExt;
 use pingora_core::protocols::http::ServerSession;
-use saltgate_core::{catalog::Endpoint, ids::RequestId, usage::Outcome};
+use saltgate_core::{catalog::Endpoint, ids::RequestId};
 
 use super::{
     Handler, body, client_tag,
-    headers::{add_notices, headers},
+    headers::{add_anthropic_id, add_notices, headers},
     reply::Reply,
+    route::Style,
     turn::Wait,
     uploads::Upload,
 };
@@ -21,12 +26,26 @@ use crate::{
     admission::{Admitted, Caller},
     catalog::Served,
     refusal::Refusal,
-    relay::{Client, Job, Reuse},
+    relay::{self, Client, Job, Reuse},
     request::{Request, Stamp},
+    telemetry::{Parent, Trip},
 };
 
 /// A larger body is parsed on another thread, so that the worker's open streams do not stall behind it.
 const INLINE_BODY_BYTES: usize = 256 << 10;
+
+/// What is learnt of a request on its way, for whoever reports on its end.
+struct Trace {
+    endpoint: Endpoint,
+    /// Its head's time, until its body has come.
+    arrived: Instant,
+    /// Set as soon as there is a usage record that a panic's reply should name.
+    request_id: Option<RequestId>,
+    served: OnceLock<Arc<Served>>,
+    /// Set if the request is to be logged, or to have a span. Boxed, since few are.
+    tag: Option<Box<Option<String>>>,
+    parent: Option<Box<Option<Parent>>>,
+}
 
 impl Handler {
     pub(super) async fn infer(
@@ -35,21 +54,30 @@ impl Handler {
         endpoint: Endpoint,
         caller: Caller,
     ) -> Option<Reuse> {
-        let (began, _open, mut request_id) = (Instant::now(), self.counters.open_request(), None);
-        let admitting = AssertUnwindSafe(self.admit(&mut session, endpoint, &caller, &mut request_id));
-        let (Admitted { meter, request, served, max_tokens, lowered, .. }, upload, is_asleep) =
-            match admitting.catch_unwind().await {
-                Ok(Ok(admitted)) => admitted,
-                Ok(Err(refusal)) => return self.refuse(session, &refusal, None, Some(&caller)).await,
-                Err(_) => {
-                    self.counters.panicked();
-                    return self.refuse(session, &Refusal::Internal, request_id, Some(&caller)).await;
+        let (began, _open) = (Instant::now(), self.counters.open_request());
+        let mut trace = self.trace(&session, endpoint, began);
+        let admitted = AssertUnwindSafe(self.admit(&mut session, &caller, &mut trace)).catch_unwind().await;
+        let admitted = admitted.unwrap_or_else(|_| {
+            self.counters.panicked();
+            Err(Refusal::Internal)
+        });
+        let (Admitted { meter, request, served, prices, max_tokens, lowered, .. }, upload, is_asleep) =
+            match admitted {
+                Ok(admitted) => admitted,
+                Err(refusal) => {
+                    let request_id =
+                        trace.request_id.unwrap_or_else(|| RequestId::at(self.services.gate.now()));
+                    self.report(request_id, &trace, &caller, Trip::refused(&refusal));
+                    return self.refuse(session, &refusal, Some(request_id), Some(&caller)).await;
                 }
             };
-        let (request_id, tag, model) = (meter.request_id(), client_tag(&session), &served.model);
+        let (request_id, model, fanout) = (meter.request_id(), &served.model, request.fanout());
         let limits = self.services.gate.rate_limits(&caller);
         let mut headers = headers(request_id, Some(limits), lowered.then_some(max_tokens));
         add_notices(&mut headers, model);
+        if endpoint == Endpoint::Messages {
+            add_anthropic_id(&mut headers);
+        }
         self.services.cors.add_headers(session.req_header(), &mut headers);
         let (mut client, pool) = (Client::new(session, headers).await, served.pool_for(caller.tenant()));
         let wait = if is_asleep {
@@ -65,17 +93,21 @@ impl Handler {
                 Err(refusal) => {
                     let refusal = refusal?;
                     drop((request, upload));
-                    self.note_refusal(&refusal, request_id, tag);
+                    self.counters.refused(&refusal);
+                    self.report(request_id, &trace, &caller, Trip::refused(&refusal));
                     if self.relay.is_leaving() {
                         client.close_afterwards();
                     }
-                    return Box::pin(Reply::refusal(&refusal, Vec::new()).answer_late(client)).await;
+                    let mut reply = Reply::refusal(&refusal, Vec::new());
+                    reply.restyle(Style::of_endpoint(endpoint));
+                    return Box::pin(reply.answer_late(client)).await;
                 }
             },
         };
         let engines = self.services.engines.route(pool, model, caller.sender(), &request);
         let job = Job {
             meter,
+            prices,
             padding: caller.settings().padding || request.padding(),
             request,
             stamp: Stamp {
@@ -86,42 +118,78 @@ impl Handler {
             },
             body_guard: (!upload.is_free()).then(|| Box::new(upload) as _),
         };
-        let (reuse, status, outcome) =
-            match AssertUnwindSafe(self.relay.serve(client, job, engines)).catch_unwind().await {
-                Ok(served) => {
-                    if served.panicked {
-                        self.counters.panicked();
-                    }
-                    (served.reuse, served.status, served.outcome)
-                }
-                Err(_) => {
-                    self.counters.panicked();
-                    (None, 500, Outcome::Interrupted)
-                }
-            };
-        let took = began.elapsed();
-        self.counters.ended(endpoint, outcome, took);
-        tracing::debug!(
-            %request_id,
-            client_request_id = tag,
-            model = &*model.name,
-            endpoint = endpoint.as_str(),
-            status,
-            outcome = outcome.as_str(),
-            ?took,
-            "served"
-        );
+        let relayed = AssertUnwindSafe(self.relay.serve(client, job, engines)).catch_unwind().await;
+        let relay::Served { reuse, status, outcome, panicked, progress, finish, first_at, code } =
+            relayed.unwrap_or_else(|_| relay::Served::panic());
+        if panicked {
+            self.counters.panicked();
+        }
+        self.counters.ended(endpoint, outcome, began.elapsed());
+        let (outcome, tokens, ttft) =
+            (Some(outcome), progress.tokens(), first_at.map(|at| at - trace.arrived));
+        let trip =
+            Trip { status, code, outcome, finish, tokens, fanout, max_tokens, ttft, ..Trip::default() };
+        self.report(request_id, &trace, &caller, trip);
         reuse
     }
 
-    /// Sets `request_id` as soon as there is a usage record that a panic's reply should name. Also returns whether
-    /// the request's pool has yet to wake.
+    fn trace(&self, session: &ServerSession, endpoint: Endpoint, arrived: Instant) -> Trace {
+        let is_logged = self.services.log_requests || tracing::enabled!(tracing::Level::DEBUG);
+        let is_sampled = self.services.spans.as_ref().is_some_and(|spans| spans.samples());
+        Trace {
+            endpoint,
+            arrived,
+            request_id: None,
+            served: OnceLock::new(),
+            tag: is_logged.then(|| client_tag(session).into()),
+            parent: is_sampled.then(|| Parent::read(session.get_header_bytes("traceparent")).into()),
+        }
+    }
+
+    fn report(&self, request_id: RequestId, trace: &Trace, caller: &Caller, trip: Trip<'_>) {
+        let served = trace.served.get();
+        let trip = Trip {
+            pool: served.map(|served| served.pool_for(caller.tenant()).as_str()),
+            tier: Some(&caller.settings().tier),
+            model: served.map(|served| &*served.model.name),
+            took: trace.arrived.elapsed(),
+            ..trip
+        };
+        self.counters.count_trip(&trip, self.services.objectives);
+        if let Some(tag) = &trace.tag {
+            trip.log(request_id, trace.endpoint, caller, tag.as_deref());
+        }
+        if let Some((spans, parent)) = self.services.spans.as_ref().zip(trace.parent.as_deref()) {
+            spans.record(request_id, trace.endpoint, *parent, &trip);
+        }
+    }
+
+    /// Reads the body, and has `parse` check it.
+    pub(super) async fn receive<'a>(
+        &'a self,
+        session: &mut ServerSession,
+        caller: &'a Caller,
+        parse: impl FnOnce(Bytes) -> Result<Request, Refusal> + Send + 'static,
+    ) -> Result<(Request, Upload<'a>), Refusal> {
+        let services = &*self.services;
+        let mut upload = services.uploads.begin(caller.tenant());
+        let body = body::read(session, &mut upload, services.body_limit_bytes, services.body_timeout).await?;
+        if body.len() <= INLINE_BODY_BYTES {
+            return Ok((parse(body)?.with_salted_images(caller.salt()), upload));
+        }
+        let caller = caller.clone();
+        let parsed = tokio::task::spawn_blocking(move || {
+            parse(body).map(|request| request.with_salted_images(caller.salt()))
+        });
+        Ok((parsed.await.map_err(|_| Refusal::Internal).inspect_err(|_| self.counters.panicked())??, upload))
+    }
+
+    /// Also returns whether the request's pool has yet to wake.
     async fn admit<'a>(
         &'a self,
         session: &mut ServerSession,
-        endpoint: Endpoint,
         caller: &'a Caller,
-        request_id: &mut Option<RequestId>,
+        trace: &mut Trace,
     ) -> Result<(Admitted, Upload<'a>, bool), Refusal> {
         let (services, _arriving) = (&*self.services, self.counters.arriving_request());
         if self.relay.is_interrupted() {
@@ -132,16 +200,13 @@ impl Handler {
             return Err(Refusal::Overloaded);
         }
         let _place = self.occupancy.arrive(caller.tenant())?;
-        let mut upload = services.uploads.begin(caller.tenant());
-        let body = body::read(session, &mut upload, services.body_limit_bytes, services.body_timeout).await?;
-        let request = if body.len() <= INLINE_BODY_BYTES {
-            Request::parse(endpoint, body)?
-        } else {
-            let parsed = tokio::task::spawn_blocking(move || Request::parse(endpoint, body)).await;
-            parsed.map_err(|_| Refusal::Internal).inspect_err(|_| self.counters.panicked())??
-        };
+        let endpoint = trace.endpoint;
+        let (request, upload) =
+            self.receive(session, caller, move |body| Request::parse(endpoint, body)).await?;
+        trace.arrived = Instant::now();
         let is_asleep = AtomicBool::new(false);
-        let has_engine = |served: &Served| {
+        let has_engine = |served: &Arc<Served>| {
+            trace.served.get_or_init(|| served.clone());
             let pool = served.pool_for(caller.tenant());
             let can_serve = || services.engines.can_serve(pool, &served.model, endpoint);
             // Asked twice, since an engine may become ready in between.
@@ -153,7 +218,7 @@ impl Handler {
         if admitted.counted {
             self.counters.counted_prompt();
         }
-        *request_id = Some(admitted.meter.request_id());
+        trace.request_id = Some(admitted.meter.request_id());
         #[cfg(debug_assertions)]
         if session.get_header("x-saltgate-debug-panic").is_some() {
             // As bad as a panic can be: its message quotes the prompt and the salt.

@@ -4,10 +4,16 @@ use std::time::Duration;
 
 use http::{HeaderValue, Method};
 use pingora_core::protocols::http::ServerSession;
+use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::{body, headers::Headers};
+use super::{
+    body,
+    headers::{Headers, add_anthropic_id},
+    route::Style,
+};
 use crate::{
+    dialect::anthropic_error,
     refusal::Refusal,
     relay::{Client, Reuse},
     socket::Socket,
@@ -35,6 +41,26 @@ impl Reply {
             headers.push(("www-authenticate", HeaderValue::from_static("Bearer")));
         }
         Self { status: refusal.status(), headers, json: refusal.body() }
+    }
+
+    /// From OpenAI's format, in which every reply is first made.
+    pub fn restyle(&mut self, style: Style) {
+        match (style, self.status) {
+            (Style::Anthropic, 400..) if self.json.starts_with(br#"{"error""#) => {
+                self.json = anthropic_error(self.status, &self.json).into();
+            }
+            // OpenRouter's SDK hides the message of an error whose code is no number.
+            (Style::OpenRouter, 400..) => {
+                let mut body: Value = serde_json::from_slice(&self.json).expect("the gateway wrote it");
+                let code = std::mem::replace(&mut body["error"]["code"], self.status.into());
+                body["error"]["metadata"] = json!({"code": code});
+                self.json = body.to_string().into();
+            }
+            _ => {}
+        }
+        if style == Style::Anthropic {
+            add_anthropic_id(&mut self.headers);
+        }
     }
 
     pub async fn answer(mut self, mut session: ServerSession) -> Option<Reuse> {

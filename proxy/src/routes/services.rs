@@ -10,8 +10,15 @@ use std::{
 
 use serde_json::json;
 
-use super::{Cors, uploads::Uploads};
-use crate::{Config, admission::Gate, engines::Engines, ledger::Mode, refusal::Refusal};
+use super::{Cors, free::Allowances, uploads::Uploads};
+use crate::{
+    Config,
+    admission::Gate,
+    engines::Engines,
+    ledger::Mode,
+    refusal::Refusal,
+    telemetry::{Objectives, Spans},
+};
 
 pub const HEALTH: &str = r#"{"status":"ok"}"#;
 
@@ -22,6 +29,10 @@ pub struct Services {
     pub uploads: Uploads,
     pub(super) cors: Cors,
     pub(super) body_timeout: Duration,
+    pub(super) allowances: Allowances,
+    pub(super) objectives: Objectives,
+    pub(super) log_requests: bool,
+    pub spans: Option<Spans>,
     stopping: AtomicBool,
 }
 
@@ -33,7 +44,7 @@ pub const MODES: [(Mode, &str); 4] = [
 ];
 
 impl Services {
-    pub fn new(config: &Config, engines: Arc<Engines>, gate: Gate) -> Self {
+    pub fn new(config: &Config, engines: Arc<Engines>, gate: Gate, spans: Option<Spans>) -> Self {
         Self {
             gate,
             engines,
@@ -41,6 +52,13 @@ impl Services {
             uploads: Uploads::new(config.body_memory_bytes, config.body_limit_bytes),
             cors: Cors(config.cors_origins.clone()),
             body_timeout: Duration::from_millis(config.body_timeout_ms),
+            allowances: Allowances::new(config.free_rpm),
+            objectives: Objectives {
+                ttft: Duration::from_millis(config.slo_ttft_ms),
+                per_token: Duration::from_millis(config.slo_tpot_ms),
+            },
+            log_requests: config.log_requests,
+            spans,
             stopping: false.into(),
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use saltgate_core::{
     catalog::Model,
     ids::{PoolId, RequestId},
-    usage::{Outcome, Progress},
+    usage::{Finish, Outcome, Progress},
 };
 
 use super::Handler;
@@ -42,8 +42,8 @@ impl Metering for InTurn {
         self.meter.cutoff()
     }
 
-    fn finish(self: Box<Self>, outcome: Outcome) {
-        self.meter.finish(outcome);
+    fn finish(self: Box<Self>, outcome: Outcome, finish: Option<Finish>) {
+        self.meter.finish(outcome, finish);
     }
 }
 

@@ -47,6 +47,7 @@ use crate::{
     metrics,
     occupancy::Capacity,
     routes::Services,
+    telemetry::Spans,
 };
 
 const READINESS_POLL: Duration = Duration::from_millis(20);
@@ -70,6 +71,7 @@ fn serve(
     let identity = (config.tls_cert_file.as_deref(), config.tls_key_file.as_deref());
     let tls = tls::acceptor("proxy", identity, &["h2", "http/1.1"])?;
     let engine_trust = Trust::watch("proxy.engine_ca_file", config.engine_ca_file.as_deref())?;
+    let spans = Spans::start(config)?;
     let capacity = capacity(config)?.shared_by(config.workers);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     // A successor adds its own sockets only when it is ready, or the kernel would queue connections in them.
@@ -98,7 +100,7 @@ fn serve(
         let (master, timeout) = (settings.master.clone(), Duration::from_millis(config.proof_timeout_ms));
         let canary = Arc::new(Canary { engines: engines.clone(), gate: gate.clone(), master, trust: engine_trust.clone(), timeout });
         canary.take_errands();
-        let services = Arc::new(Services::new(config, engines.clone(), gate.clone()));
+        let services = Arc::new(Services::new(config, engines.clone(), gate.clone(), spans));
         let monitor = tokio::spawn(Monitor::new(config, engines, gate.clone(), engine_trust.clone()).run());
         if let Some(predecessor) = predecessor {
             tokio::select! {

@@ -16,7 +16,7 @@ use saltgate_core::{
     ids::RequestId,
     salt::Salt,
     time::UnixMs,
-    usage::{Outcome, Progress},
+    usage::{Finish, Outcome, Progress},
 };
 use saltgate_net::{Channel, tls::Trust};
 use saltgate_proxy::admission::Cutoff;
@@ -60,7 +60,7 @@ impl Metering for Tokens {
         self.0.is_revoked.load(Relaxed).then_some(Cutoff::KeyRevoked)
     }
 
-    fn finish(self: Box<Self>, _: Outcome) {
+    fn finish(self: Box<Self>, _: Outcome, _: Option<Finish>) {
         self.0.is_finished.store(true, Relaxed);
     }
 }
@@ -128,7 +128,14 @@ impl Rig {
             relay
                 .serve(
                     Client::new(session, Vec::new()).await,
-                    Job { meter, request, stamp, padding: false, body_guard: None },
+                    Job {
+                        meter,
+                        request,
+                        stamp,
+                        prices: Default::default(),
+                        padding: false,
+                        body_guard: None,
+                    },
                     || engine.take(),
                 )
                 .await;

@@ -41,6 +41,12 @@ impl Access {
         if self.json { Output::Json } else { Output::Table }
     }
 
+    /// The directory of the `saltgate up` that is meant, if one is.
+    pub fn local_dir(&self) -> Option<&Path> {
+        let is_remote = self.url.is_some() || env::var_os(URL_VARIABLE).is_some_and(|url| !url.is_empty());
+        self.dir.as_deref().or((!is_remote).then_some(Path::new(DEFAULT_DIR)))
+    }
+
     /// The environment is read here and not by clap, so that `--dir` wins over it.
     pub fn connect(&self) -> anyhow::Result<Client> {
         if let Some(dir) = &self.dir {

@@ -2,12 +2,12 @@
 
 use anyhow::ensure;
 use jiff::Timestamp;
-use saltgate_admin::{Changed, Client, IssuedKey, KeyChange, NewKey};
+use saltgate_admin::{Changed, Client, IssuedKey, KeyChange, NewKey, Reset};
 use saltgate_core::{catalog::Scope, key::API_KEY_PREFIX, money::Money};
 
 use super::{
     output::{Column, CsvFlag, Output, number, text},
-    values::{Setting, change, instant_or_none, or_none, scope},
+    values::{Setting, change, instant_or_none, or_none, scope, word_or_none},
 };
 
 const COLUMNS: &[Column] = &[
@@ -17,6 +17,8 @@ const COLUMNS: &[Column] = &[
     text("scopes"),
     number("spent"),
     number("spend_limit"),
+    text("limit_reset"),
+    text("disabled"),
     text("expires_at"),
     text("revoked_at"),
 ];
@@ -40,12 +42,15 @@ pub enum Action {
     },
     /// Show one key's settings
     Show { id: String },
-    /// Change a key. `none` removes a name, an expiry or a spend limit
+    /// Change a key. `none` removes a name, an expiry, a spend limit or its reset
     #[command(alias = "update")]
     Set {
         id: String,
         #[command(flatten)]
         settings: Settings,
+        /// Refuse it for now, or no longer
+        #[arg(long, value_name = "true|false")]
+        disabled: Option<bool>,
     },
     /// Revoke a key, and issue another with its cache, its settings and what is left of its limit
     Replace { id: String },
@@ -64,29 +69,42 @@ pub struct Settings {
     /// When it stops working: a date in UTC, or a time with its offset
     #[arg(long, value_name = "TIME", value_parser = instant_or_none)]
     expires_at: Option<Setting<Timestamp>>,
-    /// The most that it may spend in its life
+    /// The most that it may spend in its life, or between resets
     #[arg(long, value_name = "AMOUNT", value_parser = or_none::<Money>)]
     spend_limit: Option<Setting<Money>>,
+    /// When its spend starts again from zero, in UTC: daily, weekly or monthly
+    #[arg(long, value_name = "WHEN", value_parser = word_or_none::<Reset>)]
+    limit_reset: Option<Setting<Reset>>,
 }
 
 impl From<Settings> for KeyChange {
-    fn from(Settings { name, scopes, expires_at, spend_limit }: Settings) -> Self {
-        Self { name: change(name), scopes, expires_at: change(expires_at), spend_limit: change(spend_limit) }
+    fn from(Settings { name, scopes, expires_at, spend_limit, limit_reset }: Settings) -> Self {
+        let (spend_limit, limit_reset) = (change(spend_limit), change(limit_reset));
+        Self {
+            name: change(name),
+            scopes,
+            expires_at: change(expires_at),
+            spend_limit,
+            limit_reset,
+            disabled: None,
+        }
     }
 }
 
 pub fn run(action: Action, client: &Client, output: Output) -> anyhow::Result<()> {
     match action {
         Action::Create { tenant, trust_group, settings } => {
-            let KeyChange { name, scopes, expires_at, spend_limit } = settings.into();
-            let (name, expires_at, spend_limit) =
-                (name.flatten(), expires_at.flatten(), spend_limit.flatten());
-            let new = NewKey { name, trust_group, scopes, expires_at, spend_limit };
+            let KeyChange { name, scopes, expires_at, spend_limit, limit_reset, .. } = settings.into();
+            let (name, expires_at) = (name.flatten(), expires_at.flatten());
+            let (spend_limit, limit_reset) = (spend_limit.flatten(), limit_reset.flatten());
+            let new = NewKey { name, trust_group, scopes, expires_at, spend_limit, limit_reset };
             issued(output, &client.create_key(&tenant, &new)?)
         }
         Action::List { tenant, csv } => output.or_csv(&csv)?.list(COLUMNS, client.keys(&tenant)?),
         Action::Show { id } => output.one(&client.key(public(&id)?)?),
-        Action::Set { id, settings } => output.changed(&client.change_key(public(&id)?, &settings.into())?),
+        Action::Set { id, settings, disabled } => {
+            output.changed(&client.change_key(public(&id)?, &KeyChange { disabled, ..settings.into() })?)
+        }
         Action::Replace { id } => issued(output, &client.replace_key(public(&id)?)?),
         Action::Revoke { id } => output.changed(&client.revoke_key(public(&id)?)?),
     }

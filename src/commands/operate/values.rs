@@ -32,6 +32,10 @@ pub fn or_none<T: FromStr<Err: Display>>(text: &str) -> Result<Setting<T>, Strin
     or_word("none", text, str::parse)
 }
 
+pub fn word_or_none<T: serde::de::DeserializeOwned>(text: &str) -> Result<Setting<T>, String> {
+    or_word("none", text, word)
+}
+
 pub fn instant_or_none(text: &str) -> Result<Setting<Timestamp>, String> {
     or_word("none", text, instant)
 }

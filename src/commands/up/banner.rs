@@ -51,15 +51,14 @@ pub fn print(dir: &Path, layout: &Layout, provided: &Provided, served: usize) {
     let rows: String = rows.iter().map(|(label, text)| format!("  {label:7} {text}\n")).collect();
 
     let offer = &models[served].offer;
-    let (endpoint, body) = if offer.has_chat {
-        (
-            Endpoint::Chat,
-            json!({"model": offer.name, "messages": [{"role": "user", "content": "Hello"}], "max_tokens": 64}),
-        )
-    } else {
-        (Endpoint::Completions, json!({"model": offer.name, "prompt": "Hello", "max_tokens": 64}))
+    let body = match offer.endpoint {
+        Endpoint::Embeddings => json!({"model": offer.name, "input": "Hello"}),
+        Endpoint::Completions => json!({"model": offer.name, "prompt": "Hello", "max_tokens": 64}),
+        _ => {
+            json!({"model": offer.name, "messages": [{"role": "user", "content": "Hello"}], "max_tokens": 64})
+        }
     };
-    let url = quote(&format!("{}{}", layout.proxy_url(0), endpoint.path()));
+    let url = quote(&format!("{}{}", layout.proxy_url(0), offer.endpoint.path()));
     let headers = format!("-H 'Authorization: Bearer {key}' -H 'Content-Type: application/json'");
     let program = quote(&std::env::args_os().next().unwrap_or_default().to_string_lossy());
     let place = if dir == Path::new(DEFAULT_DIR) {
@@ -71,7 +70,8 @@ pub fn print(dir: &Path, layout: &Layout, provided: &Provided, served: usize) {
     let _ = writeln!(
         std::io::stdout(),
         "\nsaltgate is up. Ctrl-C stops it.\n\n{rows}\nSend a request:\n\ncurl {url} {headers} -d {}\n\n\
-         See what it cost:\n\n{program} usage --tenant {}{place}\n",
+         See what it cost:\n\n{program} usage --tenant {}{place}\n\n\
+         Get a link that signs you in to the console:\n\n{program} console{place}\n",
         quote(&body.to_string()),
         tenant.id,
     );

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use reqwest::StatusCode;
-use reqwest::blocking::Client;
+use reqwest::blocking::{Client, RequestBuilder};
+use saltgate_core::catalog::Endpoint;
 use saltgate_net::tls;
 use serde::Deserialize;
 use serde_json::json;
@@ -22,7 +23,8 @@ pub struct Offer {
     pub source: String,
     /// The least among its engines.
     pub context_tokens: u32,
-    pub has_chat: bool,
+    /// The one to try it with.
+    pub endpoint: Endpoint,
     pub engines: Vec<String>,
 }
 
@@ -71,7 +73,7 @@ pub fn discover(engines: &[String], ca_file: Option<&Path>) -> anyhow::Result<Ve
                 None => offers.push(Offer {
                     source: root.unwrap_or_else(|| name.clone()),
                     context_tokens,
-                    has_chat: has_chat(&http, url, &name),
+                    endpoint: endpoint(&http, url, &name),
                     engines: vec![url.clone()],
                     name,
                 }),
@@ -97,11 +99,17 @@ fn list(http: &Client, url: &str) -> anyhow::Result<Vec<Card>> {
     Ok(cards)
 }
 
-/// vLLM refuses messages for a model with no chat template.
-fn has_chat(http: &Client, url: &str, model: &str) -> bool {
-    let body = json!({"model": model, "messages": [{"role": "user", "content": "Hello"}]});
-    let reply = http.post(format!("{url}/tokenize")).json(&body).send();
-    !reply.is_ok_and(|reply| reply.status() == StatusCode::BAD_REQUEST)
+/// vLLM has `/v1/embeddings` only for a model that embeds, and refuses messages for one with no chat template.
+fn endpoint(http: &Client, url: &str, model: &str) -> Endpoint {
+    let gets = |request: RequestBuilder, status| request.send().is_ok_and(|reply| reply.status() == status);
+    let chat = json!({"model": model, "messages": [{"role": "user", "content": "Hello"}]});
+    if gets(http.get(format!("{url}/v1/embeddings")), StatusCode::METHOD_NOT_ALLOWED) {
+        Endpoint::Embeddings
+    } else if gets(http.post(format!("{url}/tokenize")).json(&chat), StatusCode::BAD_REQUEST) {
+        Endpoint::Completions
+    } else {
+        Endpoint::Chat
+    }
 }
 
 #[cfg(test)]

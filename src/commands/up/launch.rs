@@ -7,6 +7,7 @@ use saltgate_admin::{
     Client, Prices, Sizing,
     file::{self, Apply, Capability, Catalog},
 };
+use saltgate_core::catalog::Endpoint;
 use saltgate_core::profile::{Profile, SIMULATOR, TESTED_ENGINE};
 use saltgate_fleet::{Mirror, inventory};
 use saltgate_tokens::{SIMULATED, Tokenizer};
@@ -103,10 +104,11 @@ impl LaunchArgs {
         let tokenizer = texts
             .ok()
             .and_then(|texts| Tokenizer::from_bundle(&saltgate_tokens::bundle_of(&texts).ok()?).ok());
+        let has_chat =
+            hardware == SIMULATOR || tokenizer.is_some_and(|tokenizer| tokenizer.has_chat_template());
         Ok(Offer {
             context_tokens: admin.model(&name)?.context_tokens,
-            has_chat: hardware == SIMULATOR
-                || tokenizer.is_some_and(|tokenizer| tokenizer.has_chat_template()),
+            endpoint: if has_chat { Endpoint::Chat } else { Endpoint::Completions },
             source: if hardware == SIMULATOR { SIMULATED } else { source }.to_owned(),
             engines: Vec::new(),
             name,

@@ -157,6 +157,7 @@ impl Layout {
                 ("control.metrics_listen", self.control_metrics.address().to_string()),
                 ("control.database_url", self.database_url.clone()),
                 ("control.single_operator", true.to_string()),
+                ("control.gateway_url", self.proxy_url(0)),
             ];
             ("control", own)
         };

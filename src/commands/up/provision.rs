@@ -140,7 +140,11 @@ impl Order {
     fn create(&self, offer: &Offer) -> anyhow::Result<Model> {
         let pool = self.free_pool(&offer.name)?;
         if found(self.admin.pool(&pool))?.is_none() {
-            self.admin.create_pool(&NewPool { id: pool.clone(), ..NewPool::default() })?;
+            self.admin.create_pool(&NewPool {
+                id: pool.clone(),
+                class: offer.endpoint.class(),
+                ..NewPool::default()
+            })?;
         }
         let new = NewModel {
             name: offer.name.clone(),

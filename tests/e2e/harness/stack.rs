@@ -124,6 +124,9 @@ impl Stack {
                 vec![format!("control={}", control.join(",")), format!("state_dir={}", state.display())];
             daemons.insert(Part::Proxy(index), daemon("proxy", &["listen", "metrics_listen"], more));
         }
+        if let Some(url) = daemons.get(&Part::Proxy(0)).map(|proxy| proxy.url(0)) {
+            daemons.get_mut(&Part::Control(0)).unwrap().args.push(format!("--set=gateway_url={url}"));
+        }
         Self {
             model,
             pool: "main".to_owned(),
@@ -173,7 +176,11 @@ impl Stack {
 
     #[track_caller]
     pub fn metrics(&self, part: Part) -> Metrics {
-        Metrics::scrape(&self.daemons[&part].url(1))
+        Metrics::scrape(&self.metrics_url(part))
+    }
+
+    pub fn metrics_url(&self, part: Part) -> String {
+        self.daemons[&part].url(1)
     }
 
     /// On the metrics port, which never speaks TLS.

@@ -62,6 +62,8 @@ impl World {
             model: "model".into(),
             tier: "shared".into(),
             endpoint: Endpoint::Chat,
+            streamed: true,
+            image_tokens: 0,
             needs: Needs { prompt_tokens: needs.prompt_tokens + surplus, ..needs },
         });
         let spent =

@@ -123,6 +123,10 @@ impl Client {
         self.query(&["usage", "pressure"], query)
     }
 
+    pub fn latency(&self) -> Result<Latency> {
+        self.bare(Method::GET, &["latency"])
+    }
+
     pub fn audit_log(&self, query: &AuditQuery) -> Result<Page<AuditEvent>> {
         self.query(&["audit-log"], query)
     }

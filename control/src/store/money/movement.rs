@@ -67,7 +67,7 @@ impl Movement<'_> {
         let terms = terms::of(&tx, self.tenant, account, self.ask).await?;
         let entry = self.write(&books, &terms).await?;
         let cause = if entry.kind == EntryKind::Credit { Cause::Credit } else { Cause::Correction }(self.id);
-        let spender = terms.request.as_ref().map(|(key, admitted_at)| (key, admitted_at.month()));
+        let spender = terms.request.as_ref().map(|(key, admitted_at)| (key, *admitted_at));
         let funds =
             books.post(&[Posting { tenant: self.tenant, amount: terms.amount, cause, spender }]).await?;
         tx.commit().await?;

@@ -25,6 +25,7 @@ spec:
             - --set=database_url_file=/etc/saltgate/secrets/database-url
             - --set=sync_credential_file=/etc/saltgate/secrets/sync-credential
             - --set=admin_token_file=/etc/saltgate/secrets/admin-token
+            - --set=gateway_url=http{{ if .Values.proxy.tlsSecret }}s{{ end }}://{{ .Release.Name }}-proxy.{{ .Release.Namespace }}.svc:{{ .Values.proxy.service.port }}
             {{- if $own.tlsSecret }}
             - --set=tls_cert_file=/etc/saltgate/tls/tls.crt
             - --set=tls_key_file=/etc/saltgate/tls/tls.key

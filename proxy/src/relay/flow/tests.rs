@@ -6,11 +6,12 @@ use parking_lot::Mutex;
 use saltgate_core::{
     ids::RequestId,
     time::UnixMs,
-    usage::{Outcome, Progress},
+    usage::{Finish, Outcome, Progress},
 };
 
 use super::*;
 use crate::admission::Cutoff;
+use crate::relay::frames::tests::PLAIN;
 use crate::relay::{
     frames::{Framing, Shape},
     pulse::TICK,
@@ -37,7 +38,7 @@ impl Metering for Arc<Books> {
         self.revoked.load(Relaxed).then_some(Cutoff::KeyRevoked)
     }
 
-    fn finish(self: Box<Self>, outcome: Outcome) {
+    fn finish(self: Box<Self>, outcome: Outcome, _: Option<Finish>) {
         *self.outcome.lock() = Some(outcome);
     }
 }
@@ -57,8 +58,8 @@ impl Bench {
 
     fn with(padding: bool) -> Self {
         let (books, now, settings) = (Arc::<Books>::default(), Instant::now(), Settings::default());
-        let shape = Shape { prompts: 1, n: 1, final_usage: false, running_usage: false, padding };
-        let frames = Frames::new(Body::UntilClose, shape, Framing::Bare, settings.event_limit_bytes);
+        let shape = Shape { padding, ..PLAIN };
+        let frames = Frames::new(Body::UntilClose, shape, None, Framing::Bare, settings.event_limit_bytes);
         let flow = Flow::new(frames, Vec::new(), Box::new(books.clone()), settings.into(), now);
         let mut bench = Self { flow, books, now, tokens: 0 };
         bench.frame("null");

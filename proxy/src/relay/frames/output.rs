@@ -27,6 +27,14 @@ impl Framing {
         parts.iter().for_each(|part| queue.extend_from_slice(part));
     }
 
+    /// Queues an event whose data has another line before it.
+    pub fn named_event(self, line: &[u8], data: &[u8], queue: &mut Vec<u8>) {
+        let mut prefix = [0; MAX_PREFIX_BYTES];
+        let prefix = self.prefix(line.len() + data.len(), &mut prefix);
+        let size = &prefix[..prefix.len() - OPENING.len()];
+        [size, line, OPENING, data, self.suffix()].iter().for_each(|part| queue.extend_from_slice(part));
+    }
+
     /// Queues a comment that is as long as an event with this data would be.
     pub fn long_comment(self, data: &[u8], queue: &mut Vec<u8>) {
         self.event([data, b""], queue);
@@ -47,6 +55,11 @@ impl Framing {
             Self::Chunked => b"e\r\ndata: [DONE]\n\n\r\n0\r\n\r\n",
             Self::Bare => b"data: [DONE]\n\n",
         }
+    }
+
+    /// The end of a body alone.
+    pub fn end(self) -> &'static [u8] {
+        if self == Self::Chunked { b"0\r\n\r\n" } else { b"" }
     }
 
     /// Rewrites the two parts of an event's data as an event at the start of `room`, and returns its end.

@@ -27,11 +27,11 @@ fn noise(len: usize, out: &mut Vec<u8>) {
     out.extend_from_slice(&URL_SAFE_NO_PAD.encode(bytes).as_bytes()[..len]);
 }
 
-/// Brings a JSON object that has a member to its size class.
-pub fn pad(json: &mut Vec<u8>) {
+/// Brings a JSON object that has a member to its size class, less the `taken_bytes` of what goes with it.
+pub fn pad(json: &mut Vec<u8>, taken_bytes: usize) {
     json.truncate(json.trim_ascii_end().len() - 1);
     json.extend_from_slice(FIELD);
-    let least = json.len() + CLOSING.len();
+    let least = json.len() + CLOSING.len() + taken_bytes;
     noise(least.next_power_of_two().max(LEAST_BYTES) - least, json);
     json.extend_from_slice(CLOSING);
 }
@@ -67,8 +67,8 @@ pub struct Batch {
 }
 
 impl Batch {
-    pub fn push(&mut self, parts: [&[u8]; 2], framing: Framing, queue: &mut Vec<u8>) {
-        let json = parts.concat();
+    /// Returns whether it now holds too much to wait for its tick.
+    pub fn push(&mut self, json: Vec<u8>) -> bool {
         let layout = Layout::of(&json).unwrap_or(Layout { has_more: true, ..Layout::default() });
         let mut recent = self.held.iter_mut().rev().take(MAX_CHOICES);
         match recent.find(|held| held.layout.choice.is_none() || held.layout.choice == layout.choice) {
@@ -95,22 +95,20 @@ impl Batch {
                 });
             }
         }
-        if self.bytes > MAX_HELD_BYTES {
-            self.release(framing, queue);
-        }
+        self.bytes > MAX_HELD_BYTES
     }
 
-    pub fn release(&mut self, framing: Framing, queue: &mut Vec<u8>) {
-        for Held { json, layout, earlier } in std::mem::take(self).held {
+    /// The events that it has joined.
+    pub fn take(&mut self) -> impl Iterator<Item = Vec<u8>> + use<> {
+        std::mem::take(self).held.into_iter().map(|Held { json, layout, earlier }| {
             let (mut event, mut at) = (Vec::with_capacity(LEAST_BYTES), 0);
             for ((span, _), text) in layout.holes.iter().zip(earlier) {
                 event.extend_from_slice(&json[std::mem::replace(&mut at, span.start)..span.start]);
                 event.extend(text);
             }
             event.extend_from_slice(&json[at..]);
-            pad(&mut event);
-            framing.event([&event, b""], queue);
-        }
+            event
+        })
     }
 }
 

@@ -5,6 +5,8 @@
 
 use std::ops::Range;
 
+use saltgate_core::usage::Finish;
+
 use crate::json::Scanner;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -23,6 +25,10 @@ pub struct Findings {
     pub usage: Option<Usage>,
     /// The member `usage` and one comma beside it. Empty when there is none.
     pub usage_span: Range<usize>,
+    /// Where the closing brace of `usage` is.
+    pub usage_end: usize,
+    /// Of the last choice that has finished.
+    pub finish: Option<Finish>,
 }
 
 /// Calls `finished` with the index of each choice that has a `finish_reason`. None for what is no object.
@@ -34,15 +40,17 @@ pub fn scan(json: &[u8], mut finished: impl FnMut(u32)) -> Option<Findings> {
         match name {
             "usage" => {
                 found.usage = if is_null { None } else { Some(usage(scanner)?) };
+                found.usage_end = scanner.since(0).len() - 1;
                 let end = scanner.mark();
                 found.usage_span = start..end + usize::from(json[start] != b',' && scanner.peek() == b',');
             }
             _ if is_null => {}
             "choices" => {
                 found.has_choices = true;
-                choices(scanner, |index, is_finished| {
+                choices(scanner, |index, finish| {
                     found.choice.get_or_insert(index);
-                    if is_finished {
+                    if finish.is_some() {
+                        found.finish = finish;
                         finished(index);
                     }
                 })?;
@@ -54,18 +62,26 @@ pub fn scan(json: &[u8], mut finished: impl FnMut(u32)) -> Option<Findings> {
     scanner.finish().ok().map(|()| found)
 }
 
-fn choices(scanner: &mut Scanner<'_>, mut each: impl FnMut(u32, bool)) -> Option<()> {
+fn choices(scanner: &mut Scanner<'_>, mut each: impl FnMut(u32, Option<Finish>)) -> Option<()> {
     scanner.expect("[").ok()?;
     let mut first = true;
     while scanner.next("]", std::mem::take(&mut first)).ok()? {
-        let (mut index, mut finished) = (0, false);
+        let (mut index, mut finished) = (0, None);
         members(scanner, ["index", "finish_reason"], |scanner, name, _| match name {
             "index" => count(scanner).map(|count| index = count),
-            _ => scanner.value().ok().map(|reason| finished = reason.starts_with('"')),
+            _ => scanner.value().ok().map(|reason| finished = finish(reason)),
         })?;
         each(index, finished);
     }
     Some(())
+}
+
+fn finish(reason: &str) -> Option<Finish> {
+    reason.starts_with('"').then_some(match reason {
+        "\"length\"" => Finish::Length,
+        "\"tool_calls\"" => Finish::ToolCalls,
+        _ => Finish::Stop,
+    })
 }
 
 fn usage(scanner: &mut Scanner<'_>) -> Option<Usage> {

@@ -1,12 +1,14 @@
 //! The frame processor against recordings of vLLM, and against the faults that other gateways have had.
 
+use saltgate_core::money::Prices;
 use serde_json::{Value, json};
 
 use super::*;
 
+const FREE: Tariff = Tariff { prices: Prices::FREE, fanout: 1, max_tokens: u32::MAX };
 const LIMIT: usize = 4 << 20;
-pub(super) const PLAIN: Shape =
-    Shape { prompts: 1, n: 1, final_usage: false, running_usage: false, padding: false };
+pub(crate) const PLAIN: Shape =
+    Shape { prompts: 1, n: 1, final_usage: false, running_usage: false, padding: false, tariff: FREE };
 const FINAL: Shape = Shape { final_usage: true, ..PLAIN };
 const RUNNING: Shape = Shape { running_usage: true, ..FINAL };
 const DONE: &str = "data: [DONE]\n\n";
@@ -42,11 +44,11 @@ fn run<'a>(mut frames: Frames, in_place: bool, reads: impl IntoIterator<Item = &
 }
 
 fn bare(shape: Shape) -> Frames {
-    Frames::new(Body::UntilClose, shape, Framing::Bare, LIMIT)
+    Frames::new(Body::UntilClose, shape, None, Framing::Bare, LIMIT)
 }
 
 fn chunked(shape: Shape) -> Frames {
-    Frames::new(Body::Size(None), shape, Framing::Chunked, LIMIT)
+    Frames::new(Body::Size(None), shape, None, Framing::Chunked, LIMIT)
 }
 
 fn relay(shape: Shape, stream: &str) -> Relayed {
@@ -118,7 +120,7 @@ pub(super) fn recorded_streams() -> Vec<(String, Shape, String)> {
 }
 
 #[test]
-fn each_recorded_stream_loses_only_its_usage_and_is_billed_as_the_engine_counted() {
+fn each_recorded_stream_changes_only_in_its_usage_and_is_billed_as_the_engine_counted() {
     for (name, shape, stream) in recorded_streams() {
         let (errors, frames): (Vec<_>, Vec<_>) =
             events(&stream).into_iter().partition(|event| event["error"].is_object());
@@ -126,6 +128,7 @@ fn each_recorded_stream_loses_only_its_usage_and_is_billed_as_the_engine_counted
             let relayed = relay(Shape { final_usage, running_usage, ..shape }, &stream);
             let expected = frames.iter().cloned().filter_map(|mut frame| {
                 if frame["choices"] == json!([]) {
+                    frame["usage"]["cost"] = 0.into();
                     return final_usage.then_some(frame);
                 } else if !running_usage {
                     frame.as_object_mut().unwrap().shift_remove("usage").unwrap();
@@ -161,7 +164,13 @@ fn each_recorded_stream_is_edited_in_place_whatever_the_reads() {
             let expected = in_chunks(relay(shape, &stream).text());
             let (mut buffer, mut queue) = (wire.clone().into_bytes(), Vec::new());
             let written = chunked(shape).feed(&mut buffer, true, &mut queue);
-            assert_eq!((str::from_utf8(&buffer[..written]).unwrap(), queue.len()), (&*expected, 0), "{name}");
+            assert_eq!([&buffer[..written], &queue].concat(), expected.as_bytes(), "{name}");
+            let queued = str::from_utf8(&queue).unwrap();
+            assert_eq!(
+                queued.matches("data: ").count(),
+                queued.matches("\"cost\"").count(),
+                "only the totals grow"
+            );
             for step in [1, 7, 300, 1000] {
                 assert_eq!(
                     run(chunked(shape), true, wire.as_bytes().chunks(step)).text(),
@@ -173,18 +182,36 @@ fn each_recorded_stream_is_edited_in_place_whatever_the_reads() {
     }
 }
 
+fn whole_usage(json: &str) -> Result<Progress, Fault> {
+    Whole::read(json.into(), FREE, None).map(|whole| whole.usage)
+}
+
+#[test]
+fn the_cost_goes_inside_usage_with_every_digit_and_is_zero_for_counts_that_are_quarantined() {
+    let [input, output, cached] = ["0.000003", "1", "0"].map(|price| price.parse().unwrap());
+    let tariff = Tariff { prices: Prices { input, output, cached }, fanout: 1, max_tokens: 9 };
+    for (usage, priced) in [
+        (r#"{"prompt_tokens":1} "#, r#"{"prompt_tokens":1,"cost":0.000000000003} "#),
+        (r#"{ "completion_tokens": 10 }"#, r#"{ "completion_tokens": 10 ,"cost":0}"#),
+        ("{ }", r#"{ "cost":0}"#),
+    ] {
+        let reply = |usage| format!(r#"{{"usage":{usage},"choices":[]}}"#);
+        assert_eq!(Whole::read(reply(usage).into(), tariff, None).unwrap().json, reply(priced).as_bytes());
+    }
+}
+
 #[test]
 fn each_recorded_whole_reply_gives_its_usage() {
     let replies: Vec<_> = recorded().filter(|(.., reply)| reply.starts_with('{')).collect();
     assert!(replies.len() >= 30, "only {} replies", replies.len());
     for (name, _, reply) in replies {
         let usage = &serde_json::from_str::<Value>(&reply).unwrap()["usage"];
-        assert_eq!(whole_reply_usage(reply.as_bytes()), Ok(progress_of(usage)), "{name}");
+        assert_eq!(whole_usage(&reply), Ok(progress_of(usage)), "{name}");
     }
     for unmetered in
         [r#"{"choices":[]}"#, r#"{"usage":null}"#, r#"{"usage":{"prompt_tokens":1}"#, "<html>", ""]
     {
-        assert_eq!(whole_reply_usage(unmetered.as_bytes()), Err(Fault::Garbled), "{unmetered}");
+        assert_eq!(whole_usage(unmetered), Err(Fault::Garbled), "{unmetered}");
     }
 }
 

@@ -8,6 +8,7 @@ use crate::{
     refusal::Refusal,
     request::{
         policy,
+        rebuild::Rebuilder,
         schema::{Absent, Action, Field, Shape, Slot, Table},
     },
 };
@@ -21,6 +22,8 @@ struct Site {
     pointer: String,
     /// What comes before a field's name in `param`.
     prefix: String,
+    /// Its `type` is what picks its table.
+    is_tagged: bool,
 }
 
 impl Site {
@@ -57,12 +60,21 @@ impl Site {
     }
 
     fn send(&self) -> Result<Value, Refusal> {
-        rebuild(self.endpoint, &self.body)
+        self.check(&self.body.to_string())
+    }
+
+    /// What the engine gets; or for another dialect, what its translation does.
+    fn check(&self, body: &str) -> Result<Value, Refusal> {
+        if self.endpoint.upstream() == self.endpoint {
+            return rebuild(self.endpoint, &body);
+        }
+        Rebuilder::run(policy::body(self.endpoint), body)
+            .map(|(json, ..)| serde_json::from_str(&json).unwrap())
     }
 
     /// With one more member, whose name is written exactly as given.
     fn send_with_raw(&self, name: &str, value: Value) -> Result<Value, Refusal> {
-        rebuild(self.endpoint, &self.with("PLACEHOLDER", value).body.to_string().replace("PLACEHOLDER", name))
+        self.check(&self.with("PLACEHOLDER", value).body.to_string().replace("PLACEHOLDER", name))
     }
 
     fn param(&self, name: &str) -> String {
@@ -85,12 +97,13 @@ fn sample(shape: Shape) -> Value {
     match shape {
         Shape::Bool => true.into(),
         Shape::False => false.into(),
-        Shape::Integer(..) => 1.into(),
+        Shape::Integer(min, max) => 1.clamp(min, max).into(),
         Shape::Number(..) => 0.5.into(),
-        Shape::Text | Shape::Short(_) | Shape::Prompt => "é \"a\"".into(),
+        Shape::Text | Shape::Short(_) | Shape::Prompt | Shape::Input | Shape::ImageData => "é \"a\"".into(),
         Shape::Arguments => r#"{"priority": 1}"#.into(),
         Shape::Choice(choices) => choices[0].into(),
-        Shape::Object(table) => smallest(table),
+        Shape::Object(table) | Shape::Tagged(&[table, ..]) => smallest(table),
+        Shape::Tagged(&[]) => unreachable!(),
         Shape::List { of, .. } => json!([sample(*of)]),
         Shape::TextOr(_, other) => sample(*other),
         Shape::OwnObject | Shape::OwnValue | Shape::Parameters => json!({"cache_salt": 1, "a": null}),
@@ -118,8 +131,15 @@ fn misfits(shape: Shape) -> Vec<Value> {
             let short = (min > 0).then(|| json!([]));
             [json!("a"), json!(vec![sample(*of); max + 1])].into_iter().chain(short).collect()
         }
-        Shape::DataUrl => vec![json!(1), json!("https://example.com/a.png"), json!("file:///a.png")],
-        Shape::Text | Shape::Arguments | Shape::TextOr(..) | Shape::Prompt => vec![json!(1), json!(true)],
+        Shape::DataUrl => vec![
+            json!(1),
+            json!("https://example.com/a.png"),
+            json!("file:///a.png"),
+            json!("data:,;base64,"),
+        ],
+        Shape::Text | Shape::Arguments | Shape::ImageData | Shape::TextOr(..) | Shape::Prompt => {
+            vec![json!(1), json!(true)]
+        }
         _ => vec![json!(1), json!("{}")],
     };
     values.extend(match sample(shape) {
@@ -132,16 +152,34 @@ fn misfits(shape: Shape) -> Vec<Value> {
 fn sites() -> Vec<Site> {
     let root = |endpoint| {
         let table = policy::body(endpoint);
-        Site { endpoint, table, body: smallest(table), pointer: String::new(), prefix: String::new() }
+        Site {
+            endpoint,
+            table,
+            body: smallest(table),
+            pointer: String::new(),
+            prefix: String::new(),
+            is_tagged: false,
+        }
     };
-    let (mut waiting, mut found) = (Vec::from(Endpoint::GENERATING.map(root)), Vec::new());
+    let (mut waiting, mut found) = (Vec::from(Endpoint::ALL.map(root)), Vec::new());
     while let Some(site) = waiting.pop() {
         for field in site.table.fields() {
-            let Some((table, listed)) = field.shape.table() else { continue };
+            let (tables, listed) = field.shape.tables();
             let (step, index) = if listed { ("/0", "[0]") } else { ("", "") };
             let pointer = format!("{}/{}{step}", site.pointer, field.name);
             let prefix = format!("{}{}{index}.", site.prefix, field.name);
-            waiting.push(Site { table, pointer, prefix, ..site.having(field) });
+            for table in tables {
+                let is_tagged = site.endpoint.upstream() != site.endpoint && !table.kinds().is_empty();
+                let mut inner = Site {
+                    table,
+                    pointer: pointer.clone(),
+                    prefix: prefix.clone(),
+                    is_tagged,
+                    ..site.having(field)
+                };
+                *inner.object() = smallest(table);
+                waiting.push(inner);
+            }
         }
         found.push(site);
     }
@@ -149,7 +187,9 @@ fn sites() -> Vec<Site> {
 }
 
 fn fields(wanted: impl Fn(Action) -> bool) -> Vec<(Site, &'static Field)> {
-    let of = |site: Site| site.table.fields().map(move |field| (site.having(field), field));
+    let of = |site: Site| {
+        site.table.fields().skip(site.is_tagged.into()).map(move |field| (site.having(field), field))
+    };
     let fields: Vec<_> = sites().into_iter().flat_map(of).filter(|(_, field)| wanted(field.action)).collect();
     assert!(!fields.is_empty());
     fields
@@ -158,7 +198,12 @@ fn fields(wanted: impl Fn(Action) -> bool) -> Vec<(Site, &'static Field)> {
 #[test]
 fn the_matrix_reaches_the_deepest_objects_and_each_table_fits_the_parser() {
     let sites = sites();
-    for prefix in ["messages[0].content[0].image_url.", "messages[0].tool_calls[0].function."] {
+    for prefix in [
+        "messages[0].content[0].image_url.",
+        "messages[0].tool_calls[0].function.",
+        "input[0].output[0].",
+        "messages[0].content[0].content[0].source.",
+    ] {
         assert!(sites.iter().any(|site| site.prefix == prefix), "{prefix}");
     }
     assert!(sites.iter().all(|site| site.table.fields().count() <= 64));
@@ -170,6 +215,16 @@ fn a_field_that_passes_reaches_the_engine_unchanged() {
         let sent = site.send().unwrap_or_else(|refusal| panic!("{refusal}"));
         let pointer = format!("{}/{}", site.pointer, field.name);
         assert_eq!(sent.pointer(&pointer), Some(&sample(field.shape)), "{pointer}");
+    }
+}
+
+#[test]
+fn whatever_a_dialect_allows_is_translated_or_refused_by_a_field_of_its_own() {
+    for (site, field) in fields(|action| action != Action::Refuse) {
+        if let Err(refusal) = rebuild(site.endpoint, &site.body) {
+            let named = refusal.param().unwrap().split(['[', '.']).next().unwrap();
+            assert!(site.body.get(named).is_some(), "{}: {refusal}", site.param(field.name));
+        }
     }
 }
 

@@ -9,7 +9,8 @@ use crate::relay::wire::Body;
 
 /// Releases after each `batch` events.
 fn relay(shape: Shape, stream: &str, batch: usize) -> (String, Frames) {
-    let (mut frames, mut output) = (Frames::new(Body::UntilClose, shape, Framing::Bare, 1 << 20), Vec::new());
+    let (mut frames, mut output) =
+        (Frames::new(Body::UntilClose, shape, None, Framing::Bare, 1 << 20), Vec::new());
     for events in stream.split_inclusive("\n\n").collect::<Vec<_>>().chunks(batch) {
         assert_eq!(frames.feed(&mut events.concat().into_bytes(), shape.padding, &mut output), 0);
         frames.release(&mut output);
@@ -100,7 +101,7 @@ fn events_that_say_more_than_their_text_are_not_joined_even_if_they_are_alike() 
 fn an_engine_that_outruns_the_ticks_does_not_fill_memory() {
     let shape = Shape { padding: true, ..PLAIN };
     let (mut frames, mut output) =
-        (Frames::new(Body::Size(None), shape, Framing::Chunked, 1 << 20), Vec::new());
+        (Frames::new(Body::Size(None), shape, None, Framing::Chunked, 1 << 20), Vec::new());
     let event = in_chunks(&delta(0, &"x".repeat(1_000), None, 1));
     let fed = (1..1_000)
         .find(|_| frames.feed(&mut event.clone().into_bytes(), true, &mut output) + output.len() > 0);
@@ -111,7 +112,7 @@ fn an_engine_that_outruns_the_ticks_does_not_fill_memory() {
 fn each_size_goes_to_the_next_class_and_a_filler_is_as_long_as_the_least() {
     for (text_bytes, class) in [(0, 1024), (999, 1024), (1000, 2048), (70_000, 131_072)] {
         let mut json = format!("{{\"a\":\"{}\"}}\n", "x".repeat(text_bytes)).into_bytes();
-        pad(&mut json);
+        pad(&mut json, 0);
         assert_eq!(json.len(), class);
         assert_eq!(serde_json::from_slice::<Value>(&json).unwrap()["a"].as_str().unwrap().len(), text_bytes);
     }
