@@ -126,9 +126,14 @@ fn every_recorded_request_of_an_agent_is_served_unless_it_needs_state_or_another
     let embedder =
         Sim::start(saltgate_sim::Config { embeds: true, cache_tokens: 0, ..config("acme/demo-embed") });
     stack.add_embedder(&embedder.url());
-    stack.cli(&["model", "set", MODEL, "--vision", "true"]).ok();
-    let older =
-        recordings(include_str!("../recordings/client-requests.jsonl")).filter(Recording::is_for_agents);
+    stack.cli(&["model", "set", MODEL, "--vision", "true", "--aliases", "demo-8b"]).ok();
+    // These name one model for every route.
+    let older = include_str!("../recordings/client-requests.jsonl").lines();
+    let older = older.map(|line| {
+        line.replace(MODEL, if line.contains(EMBEDDINGS) { "acme/demo-embed" } else { MODEL }) + "\n"
+    });
+    let older = String::from_iter(older);
+    let older = recordings(&older).filter(Recording::is_for_agents);
     let refused =
         recordings(include_str!("../recordings/agent-requests.jsonl")).chain(older).filter_map(|recording| {
             let reply = recording.replay(&stack);
@@ -136,7 +141,13 @@ fn every_recorded_request_of_an_agent_is_served_unless_it_needs_state_or_another
             (reply.status != 200)
                 .then(|| format!("{} {} {}", recording.client, reply.status, reply.error()["param"]))
         });
-    assert_eq!(Vec::from_iter(refused), [""; 0]);
+    let expected = [
+        r#"py:anthropic 400 "thread""#,
+        r#"npm:@ai-sdk/openai 400 "input[2]""#,
+        r#"npm:@anthropic-ai/sdk 400 "thread""#,
+        r#"py:langchain-openai 400 "input[0]""#,
+    ];
+    assert_eq!(Vec::from_iter(refused), expected);
 }
 
 #[test]

@@ -6,4 +6,6 @@ const settings = {
   rules: { "no-unused-vars": ["error", { varsIgnorePattern: "^_$" }] },
 };
 
-export default [{ ignores: [".venv"] }, js.configs.recommended, settings];
+const browser = { files: ["control/console/**"], languageOptions: { globals: globals.browser } };
+
+export default [{ ignores: ["**/.venv"] }, js.configs.recommended, settings, browser];

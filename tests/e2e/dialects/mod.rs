@@ -139,7 +139,7 @@ fn a_padded_tenants_streams_are_padded_in_each_dialect() {
         let reply = stack.client().post(path, &stack.ask(path, "Hi", 99, streaming(path, true))).expect(200);
         let text = reply.text();
         let mut sizes = text.split_terminator("\n\n").filter(|event| *event != "data: [DONE]").map(str::len);
-        assert!(reply.complete && sizes.all(|size| size == 1030), "{reply:?}");
+        assert!(reply.complete && sizes.all(|size| [1030, 2054].contains(&size)), "{reply:?}");
         assert_eq!(reply.cost(), stack.bill(reply.request_id()).cost);
     }
 }

@@ -4,7 +4,16 @@ use crate::harness::*;
 
 /// The level, finding and fix of each finding of one check.
 fn found(stack: &Stack, check: &str) -> String {
-    let output = stack.cli(&["doctor", "--json", "--database-url", &stack.database_url()]);
+    let output = run(saltgate(&[
+        "doctor",
+        "--json",
+        "--database-url",
+        &stack.database_url(),
+        "--url",
+        &stack.url(Part::Control(0)),
+        "--token-file",
+        stack.dir().join("admin-token").to_str().unwrap(),
+    ]));
     let findings: Vec<Value> = serde_json::from_str(&output.stdout).unwrap();
     assert_eq!(output.status.success(), findings.iter().all(|finding| finding["level"] != "fail"));
     let own = findings.iter().filter(|finding| finding["check"] == check);

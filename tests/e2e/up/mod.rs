@@ -3,6 +3,8 @@
 mod engines;
 mod init;
 mod life;
+mod packages;
+mod readme;
 mod refusals;
 
 use std::fs;

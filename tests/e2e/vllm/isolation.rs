@@ -87,6 +87,10 @@ fn no_log_has_a_prompt_a_completion_a_salt_or_a_key() {
         let completion = json!({"prompt": PROMPT, "max_tokens": 2, "stream": stream});
         client.post(COMPLETIONS, &stack.completion(completion)).expect(200);
 
+        for path in [RESPONSES, MESSAGES] {
+            client.post(path, &stack.ask(path, PROMPT, 2, json!({"stream": stream}))).expect(200);
+        }
+
         let call = json!({"id": "1", "function": {"name": "f", "arguments": format!("{{{PROMPT}")}});
         let history =
             json!([{"role": "user", "content": PROMPT}, {"role": "assistant", "tool_calls": [call]}]);

@@ -2,7 +2,9 @@
 
 mod billing;
 mod counting;
+mod dialects;
 mod isolation;
+mod kinds;
 mod loadgen;
 mod saturation;
 
