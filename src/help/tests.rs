@@ -12,7 +12,7 @@ fn filled(word: &str) -> String {
         "HASH" => &"A".repeat(43),
         "REQUEST_ID" => "01900000-0000-7000-8000-000000000001",
         "ENGINE" | "NEW_ENGINE" => "http://127.0.0.1:1",
-        "DAY" | "FROM" | "TO" | "TIME" => "2030-01-01",
+        "DAY" | "SINCE" => "2030-01-01",
         _ => "1",
     };
     word.replacen(&format!("${name}"), value, 1)

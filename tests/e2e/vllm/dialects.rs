@@ -5,7 +5,7 @@ use std::{fs, process::Command};
 use saltgate_core::usage::Outcome;
 use serde_json::{Value, json};
 
-use super::{builder, engine, engine_metric, setting, wait_engine_idle};
+use super::{builder, engine_metric, setting, wait_engine_idle};
 use crate::{dialects::assert_one_conversation_costs_the_same, harness::*, sdk::Trial};
 
 #[test]
