@@ -80,7 +80,7 @@ pub struct Config {
     pub queue_limit: usize,
     /// A request that has waited for this long is shed.
     pub queue_wait_ms: u64,
-    /// For each tenant, on each of the two kinds of route that cost nothing.
+    /// For each tenant, on each kind of route that costs nothing.
     pub free_rpm: u32,
     /// Output counts as goodput within these.
     pub slo_ttft_ms: u64,

@@ -42,6 +42,11 @@ trait Dialect: Send + Sync {
     /// `error` is in chat's shape.
     fn fail(&mut self, status: u16, error: &[u8], emit: Emit<'_>);
     fn whole(&self, transcript: &Transcript, bill: Bill) -> String;
+
+    /// The body that goes with a status.
+    fn error(&self, _status: u16, error: Vec<u8>) -> Vec<u8> {
+        error
+    }
 }
 
 pub struct Translator {
@@ -79,6 +84,10 @@ impl Translator {
 
     pub fn fail(&mut self, status: u16, error: &[u8], emit: Emit<'_>) {
         self.dialect.fail(status, error, emit);
+    }
+
+    pub fn error(&self, status: u16, error: Vec<u8>) -> Vec<u8> {
+        self.dialect.error(status, error)
     }
 
     pub fn whole(mut self, reply: Chunk, bill: Bill) -> String {

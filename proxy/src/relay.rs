@@ -10,6 +10,7 @@ mod exchange;
 pub(crate) mod fault;
 mod flow;
 pub(crate) mod frames;
+mod job;
 mod opening;
 mod pingora_loop;
 mod pulse;
@@ -18,7 +19,6 @@ mod settings;
 pub(crate) mod wire;
 
 use std::{
-    net::SocketAddr,
     pin::pin,
     sync::{
         Arc, Weak,
@@ -29,11 +29,9 @@ use std::{
 
 use anyhow::Context;
 use saltgate_core::{
-    catalog::Endpoint,
     ids::RequestId,
-    money::Prices,
     salt::Salt,
-    usage::{Finish, Outcome, Progress, Tariff},
+    usage::{Outcome, Tariff},
 };
 use saltgate_net::tls::Trust;
 use tokio::sync::watch;
@@ -42,6 +40,7 @@ pub use self::{
     client::{Client, Reuse},
     counters::Counters,
     engine::Origin,
+    job::{Failure, Job, Lease, Metering, Served},
     settings::{Driver, DriverChoice, Settings},
 };
 use self::{
@@ -54,103 +53,10 @@ use self::{
     pulse::{Pulse, Pulses, TICK},
     pump::Pump,
 };
-use crate::{
-    admission::{Cutoff, Meter},
-    dialect::{Translator, anthropic_error},
-    request::{Request, Stamp},
-};
+use crate::dialect::Translator;
 
 /// How long requests that outlast the grace period get to tell their clients.
 const FAREWELL: Duration = Duration::from_secs(1);
-
-/// What the relay needs of a request's meter.
-pub trait Metering: Send {
-    fn request_id(&self) -> RequestId;
-    fn observe(&mut self, progress: Progress);
-    fn cutoff(&self) -> Option<Cutoff>;
-    fn finish(self: Box<Self>, outcome: Outcome, finish: Option<Finish>);
-}
-
-impl Metering for Meter {
-    fn request_id(&self) -> RequestId {
-        Meter::request_id(self)
-    }
-
-    fn observe(&mut self, progress: Progress) {
-        Meter::observe(self, progress);
-    }
-
-    fn cutoff(&self) -> Option<Cutoff> {
-        Meter::cutoff(self)
-    }
-
-    fn finish(self: Box<Self>, outcome: Outcome, finish: Option<Finish>) {
-        Meter::finish(*self, outcome, finish);
-    }
-}
-
-/// The router's choice of an engine. The request counts as open on that engine until this is dropped.
-pub trait Lease: Send {
-    fn address(&self) -> SocketAddr;
-    fn origin(&self) -> &Origin;
-    fn failed(&mut self, failure: Failure);
-}
-
-/// What an engine did wrong. Refusing a bad request is not among these.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Failure {
-    /// No connection could be made.
-    Unreachable,
-    /// The reply was cut short, or could not be read.
-    Broken,
-    /// An error, as a status or as the code of an event.
-    Status(u16),
-    TimedOut,
-}
-
-pub struct Job<'a> {
-    pub meter: Box<dyn Metering>,
-    pub request: Arc<Request>,
-    pub stamp: Stamp<'a>,
-    pub prices: Prices,
-    /// Whether to pad the reply against traffic analysis.
-    pub padding: bool,
-    /// Dropped with the request's body, once no engine will be sent it again.
-    pub body_guard: Option<Box<dyn Send + 'a>>,
-}
-
-pub struct Served {
-    pub reuse: Option<Reuse>,
-    /// That of its error, even if a 200 went before. 499 if the client left before it had one.
-    pub status: u16,
-    pub outcome: Outcome,
-    /// A fault in the proxy ended the stream.
-    pub panicked: bool,
-    pub progress: Progress,
-    pub finish: Option<Finish>,
-    /// When a stream's first event came.
-    pub first_at: Option<Instant>,
-    /// Of the error that the client was told.
-    pub code: Option<&'static str>,
-}
-
-impl Served {
-    pub fn panic() -> Self {
-        Self { panicked: true, ..Self::new(None, 0, Outcome::Interrupted).after(Some(&Fault::Internal)) }
-    }
-
-    fn after(self, fault: Option<&Fault>) -> Self {
-        match fault.and_then(|fault| Some((fault.status(), fault.code()?))) {
-            Some((status, code)) => Self { status, code: Some(code), ..self },
-            None => self,
-        }
-    }
-
-    fn new(reuse: Option<Reuse>, status: u16, outcome: Outcome) -> Self {
-        let (panicked, progress, finish, first_at, code) = Default::default();
-        Self { reuse, status, outcome, panicked, progress, finish, first_at, code }
-    }
-}
 
 /// One worker's relay.
 pub struct Relay {
@@ -248,15 +154,12 @@ impl Relay {
         next_engine: impl FnMut() -> Option<L> + Send,
     ) -> Served {
         let Job { mut meter, request, stamp, prices, padding, body_guard } = job;
-        let (mut pulses, id, endpoint) =
-            (self.shared.pulses.subscribe(), meter.request_id(), request.endpoint());
-        let shape = Shape::of(
-            &request,
-            padding,
-            Tariff { prices, fanout: request.fanout(), max_tokens: stamp.max_tokens },
-        );
-        let stream = request.stream().then(|| client.framing());
-        let translator = stream.and_then(|_| Translator::of(&request, id, stamp.model)).map(Box::new);
+        let (mut pulses, id) = (self.shared.pulses.subscribe(), meter.request_id());
+        let tariff = Tariff { prices, fanout: request.fanout(), max_tokens: stamp.max_tokens };
+        let (shape, stream) =
+            (Shape::of(&request, padding, tariff), request.stream().then(|| client.framing()));
+        // For a fault that comes before any output. Each attempt has its own.
+        let translator = Translator::of(&request, id, stamp.model).map(Box::new);
         let order =
             Order { id, closing: request.closing(&stamp), request, model: stamp.model, shape, stream };
 
@@ -285,9 +188,7 @@ impl Relay {
             }
             Err(fault) => {
                 meter.finish(fault.outcome(), None);
-                self.report(client, &fault, stamp.salt, (endpoint, translator), &mut pulses)
-                    .await
-                    .after(Some(&fault))
+                self.report(client, &fault, stamp.salt, translator, &mut pulses).await.after(Some(&fault))
             }
         }
     }
@@ -298,7 +199,7 @@ impl Relay {
         mut client: Client,
         fault: &Fault,
         salt: &Salt,
-        (endpoint, translator): (Endpoint, Option<Box<Translator>>),
+        translator: Option<Box<Translator>>,
         pulses: &mut Pulses,
     ) -> Served {
         if *fault == Fault::ClientLeft {
@@ -310,8 +211,8 @@ impl Relay {
                 client.add_header("retry-after-ms", wait_ms.into());
                 client.add_header("retry-after", wait_ms.div_ceil(1000).into());
             }
-            if endpoint == Endpoint::Messages {
-                bytes = anthropic_error(fault.status(), &bytes).into();
+            if let Some(translator) = translator {
+                bytes = translator.error(fault.status(), bytes);
             }
             client.begin_json(fault.status(), bytes.len());
         } else if let Some(mut translator) = translator {

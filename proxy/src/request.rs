@@ -9,46 +9,26 @@ mod rebuild;
 mod reference;
 mod rules;
 mod schema;
+mod size;
 #[cfg(test)]
 pub(crate) mod tests;
 mod translate;
+mod upstream;
 mod values;
 
 use std::{fmt, sync::Arc};
 
 use bytes::Bytes;
-use saltgate_core::{
-    admit::PromptSize,
-    catalog::{Class, Endpoint, Model},
-    salt::Salt,
-};
-use saltgate_tokens::{Chat, EncodeError, Tokenizer};
+use saltgate_core::catalog::{Class, Endpoint, Model};
+use saltgate_tokens::{EncodeError, Tokenizer};
 
-pub use self::policy::parameters;
+pub use self::{policy::parameters, upstream::Stamp};
 use self::{
-    rebuild::{Findings, IMAGE_TAG_BYTES, Prompt, Rebuilder},
+    rebuild::{Findings, Rebuilder},
     schema::{Slot, Table},
     translate::Fields,
 };
-use crate::{json, refusal::Refusal};
-
-/// What a request holds for an image: the most that one costs in Qwen's vision models, which take the largest.
-/// Only the engine knows the true cost.
-const IMAGE_TOKENS: u64 = 16_386;
-/// The engine puts a marker before the prompt, before the suffix and after it.
-const SUFFIX_MARKER_TOKENS: u64 = 3;
-/// Room for the fields of a [`Stamp`] other than the model's name.
-const STAMP_BYTES: usize = 256;
-
-/// The fields that only the gateway sets.
-pub struct Stamp<'a> {
-    /// The name that the engine serves, whichever alias the client used.
-    pub model: &'a str,
-    /// For each choice.
-    pub max_tokens: u32,
-    pub salt: &'a Salt,
-    pub priority: i32,
-}
+use crate::refusal::Refusal;
 
 /// A prompt as JSON, such that a conversation's next turn starts with the same bytes.
 pub struct PromptText<'a> {
@@ -138,16 +118,6 @@ impl Request {
         })
     }
 
-    /// The engine's caches of images ignore `cache_salt`, and would show by their timing that another tenant has
-    /// sent the same one. They go by an image's `uuid` if it has one, so each gets one that depends on the salt.
-    pub fn with_salted_images(mut self, salt: &Salt) -> Self {
-        for span in &self.findings.image_spans {
-            let member = format!(",\"uuid\":\"{}\"", salt.tag(self.rebuilt[span.clone()].as_bytes()));
-            self.rebuilt.replace_range(span.end..span.end + IMAGE_TAG_BYTES, &member);
-        }
-        self
-    }
-
     /// The name or alias that the client asked for.
     pub fn model(&self) -> &str {
         &self.model
@@ -209,11 +179,6 @@ impl Request {
         if self.endpoint == Endpoint::Embeddings { 1 } else { self.prompts().saturating_mul(self.n) }
     }
 
-    /// At least what its images add to [`count`](Self::count).
-    pub fn image_tokens(&self) -> u64 {
-        self.findings.images * IMAGE_TOKENS
-    }
-
     /// The client's output limit, under either name. At least 1.
     pub fn max_tokens(&self) -> Option<u32> {
         self.max_tokens
@@ -266,97 +231,6 @@ impl Request {
         }
     }
 
-    /// Never below [`count`](Self::count), and nothing is rendered or tokenized.
-    pub fn estimate(&self, tokenizer: &Tokenizer) -> PromptSize {
-        if self.is_chat() {
-            let text = tokenizer.chat_bound(&self.findings.outline, self.rebuilt.as_bytes());
-            return size([text.saturating_add(self.image_tokens())]);
-        }
-        let bound = |json: &str| tokenizer.text_bound(json.as_bytes());
-        let suffix = self.suffix.as_deref().map_or(0, |suffix| bound(suffix) + SUFFIX_MARKER_TOKENS);
-        size(self.findings.prompts.iter().map(|prompt| match prompt {
-            Prompt::Text(span) => bound(&self.rebuilt[span.clone()]) + suffix,
-            Prompt::Ids(count) => *count,
-        }))
-    }
-
-    /// The count that the engine will reach, less what images cost. Takes time in proportion to the
-    /// prompt, so run it for a large body on a thread that relays nothing.
-    pub fn count(&self, tokenizer: &Tokenizer) -> Result<PromptSize, Refusal> {
-        self.count_within(tokenizer, u64::MAX)
-    }
-
-    /// The same, but counting may stop once a prompt has reached `context` tokens.
-    pub fn count_within(&self, tokenizer: &Tokenizer, context: u64) -> Result<PromptSize, Refusal> {
-        let len = |text: &str, encode: fn(&Tokenizer, &str) -> Result<Vec<u32>, EncodeError>| {
-            let count = tokenizer.excess(text, context).transpose();
-            let count = count.unwrap_or_else(|| Ok(encode(tokenizer, text)?.len() as u64));
-            count.map_err(|error| self.unencodable(&error))
-        };
-        if self.is_chat() {
-            let chat: Chat = serde_json::from_str(&self.rebuilt).map_err(|error| {
-                Refusal::invalid("messages", format!("The chat cannot be read: {error}."))
-            })?;
-            let text = tokenizer.render_chat(&chat).map_err(|error| self.unencodable(&error))?;
-            return Ok(size([len(&text, Tokenizer::encode_bare)?]));
-        }
-        let suffix = match &self.suffix {
-            Some(suffix) => len(&json::decode(suffix), Tokenizer::encode_bare)? + SUFFIX_MARKER_TOKENS,
-            None => 0,
-        };
-        let mut counts = Vec::new();
-        for prompt in &self.findings.prompts {
-            counts.push(match prompt {
-                Prompt::Text(span) => {
-                    len(&json::decode(&self.rebuilt[span.clone()]), Tokenizer::encode)? + suffix
-                }
-                Prompt::Ids(count) => *count,
-            });
-            if counts.last() >= Some(&context) {
-                break;
-            }
-        }
-        Ok(size(counts))
-    }
-
-    /// Appends the body that the engine gets.
-    pub fn write_upstream(&self, stamp: &Stamp<'_>, out: &mut Vec<u8>) {
-        out.extend_from_slice(self.opening());
-        out.append(&mut self.closing(stamp));
-    }
-
-    /// The first part of that body: the client's fields.
-    pub fn opening(&self) -> &[u8] {
-        &self.rebuilt.as_bytes()[..self.rebuilt.len() - 1]
-    }
-
-    /// The rest of it: the gateway's.
-    pub fn closing(&self, stamp: &Stamp<'_>) -> Vec<u8> {
-        let (mut out, mut digits) =
-            (Vec::with_capacity(stamp.model.len() + STAMP_BYTES), itoa::Buffer::new());
-        out.extend_from_slice(b",\"model\":");
-        serde_json::to_writer(&mut out, stamp.model).expect("a vector takes any string");
-        let mut put = |text: &str| out.extend_from_slice(text.as_bytes());
-        if self.endpoint != Endpoint::Embeddings {
-            put(if self.is_chat() { ",\"max_completion_tokens\":" } else { ",\"max_tokens\":" });
-            put(digits.format(stamp.max_tokens));
-        }
-        if let Some(min_tokens) = self.min_tokens {
-            // The engine refuses a minimum above the limit, which the gateway may have lowered.
-            put(",\"min_tokens\":");
-            put(digits.format(min_tokens.min(stamp.max_tokens)));
-        }
-        if self.stream {
-            put(r#","stream":true,"stream_options":{"include_usage":true,"continuous_usage_stats":true}"#);
-        }
-        put(",\"priority\":");
-        put(digits.format(stamp.priority));
-        put(",\"cache_salt\":\"");
-        put(stamp.salt.expose());
-        put("\"}");
-        out
-    }
-
     fn unencodable(&self, error: &EncodeError) -> Refusal {
         let param = match self.endpoint {
             Endpoint::Chat | Endpoint::Messages => "messages",
@@ -379,13 +253,5 @@ pub fn text(body: &[u8]) -> Result<&str, Refusal> {
     str::from_utf8(body).map_err(|error| Refusal::Invalid {
         param: None,
         message: format!("The body is not valid UTF-8 at byte {}.", error.valid_up_to()),
-    })
-}
-
-fn size(prompts: impl IntoIterator<Item = u64>) -> PromptSize {
-    prompts.into_iter().fold(PromptSize::default(), |size, tokens| PromptSize {
-        total: size.total.saturating_add(tokens),
-        longest: size.longest.max(tokens),
-        prompts: size.prompts + 1,
     })
 }

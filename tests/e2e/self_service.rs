@@ -172,6 +172,7 @@ fn the_routes_have_a_limit_of_their_own_and_need_control_but_no_database_connect
     let refused = replies.iter().find(|reply| reply.status != 200).unwrap();
     assert_eq!((refused.status, &refused.error()["metadata"]["code"]), (429, &json!("free_rpm")));
     assert!(refused.header("retry-after").is_some());
+    manager(&stack, &stack.first).get("/v1/keys").expect(200);
     stack.client().post(CHAT, &stack.chat(json!({}))).expect(200);
     let other = stack.client().with_key(&stack.tenant(json!({}), "1").key);
     other.get("/v1/credits").expect(200);

@@ -72,7 +72,7 @@ function chatForm() {
     { class: "transcript", role: "log", "aria-label": "Conversation", tabindex: 0 },
     invitation,
   );
-  const message = h("textarea", { name: "message", rows: 2, required: true, onkeydown: sendOnEnter });
+  const message = h("textarea", { name: "message", rows: 2, required: true, placeholder: "Ask something", onkeydown: sendOnEnter });
   const send = h("button", { class: "primary" }, "Send");
   const stop = button("Stop", () => reply?.abort(), { name: "stop", "aria-disabled": "true" });
   let history = [];

@@ -13,7 +13,7 @@ use std::{
 use arc_swap::ArcSwap;
 use futures_util::future::BoxFuture;
 use saltgate_core::{
-    catalog::{Class, Model, Tenant},
+    catalog::{Class, Model, Scope, Tenant},
     ids::{KeyId, TenantId},
     inquiry::{Inquiry, Reply},
     isolation::{Errand, Finding},
@@ -119,6 +119,10 @@ impl Caller {
 
     pub fn key(&self) -> &KeyId {
         &self.credential.key.id
+    }
+
+    pub fn may(&self, scope: Scope) -> bool {
+        self.credential.key.allows(scope)
     }
 
     pub fn salt(&self) -> &Salt {

@@ -20,6 +20,8 @@ use crate::{
 
 /// A count is free, so it stops at a prompt this many times as long as its model takes.
 const COUNTED_CONTEXTS: u32 = 4;
+/// About what a screenshot costs. Agents shorten a conversation by its count, so the worst case would mislead them.
+const USUAL_IMAGE_TOKENS: u64 = 1_600;
 
 pub struct Admitted {
     pub meter: Meter,
@@ -42,7 +44,7 @@ impl Gate {
         request: Request,
         has_engine: impl Fn(&Arc<Served>) -> bool,
     ) -> Result<Admitted, Refusal> {
-        if !caller.credential.key.allows(request.endpoint().scope()) {
+        if !caller.may(request.endpoint().scope()) {
             return Err(Refusal::Scope);
         }
         if self.status().spool_full {
@@ -98,14 +100,14 @@ impl Gate {
         Ok(Admitted { meter, request, served, prices, max_tokens, lowered: max_tokens < wanted, counted })
     }
 
-    /// What `/v1/messages/count_tokens` answers. Each image counts as what a request would hold for it.
+    /// What `/v1/messages/count_tokens` answers.
     pub async fn count(&self, caller: &Caller, request: Request) -> Result<u64, Refusal> {
-        if !caller.credential.key.allows(request.endpoint().scope()) {
+        if !caller.may(request.endpoint().scope()) {
             return Err(Refusal::Scope);
         }
         let (served, _) = self.model(caller, request.model())?;
         request.check_against(&served.model, &served.tokenizer)?;
-        let (limit, images) = (served.model.context_tokens, request.image_tokens());
+        let (limit, images) = (served.model.context_tokens, request.images());
         let context = limit.saturating_mul(COUNTED_CONTEXTS);
         match self
             .0
@@ -117,7 +119,7 @@ impl Gate {
             prompt_tokens if prompt_tokens >= context.into() => {
                 Err(Refusal::ContextLength { prompt_tokens, limit })
             }
-            text => Ok(text + images.min(u64::from(limit).saturating_sub(text + 1))),
+            text => Ok(text + images * USUAL_IMAGE_TOKENS),
         }
     }
 

@@ -76,6 +76,10 @@ impl Dialect for Messages {
         emit("error", anthropic_error(status, error));
     }
 
+    fn error(&self, status: u16, error: Vec<u8>) -> Vec<u8> {
+        anthropic_error(status, &error).into()
+    }
+
     fn whole(&self, transcript: &Transcript, bill: Bill) -> String {
         let blocks = Vec::from_iter(transcript.parts.iter().map(|part| block(part, SIGNATURE)));
         self.message(&blocks.join(","), &stop(transcript), &usage(bill))

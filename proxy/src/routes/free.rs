@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use parking_lot::Mutex;
 use pingora_core::protocols::http::ServerSession;
 use saltgate_core::{
+    catalog::Scope,
     ids::TenantId,
     inquiry::{self, Inquiry, Topic},
     time::{Minute, UnixMs},
@@ -22,12 +23,14 @@ const CHANGE_REQUESTS: u32 = 10;
 enum Kind {
     Count,
     Account,
+    /// Apart, so that a key which has leaked cannot use up the requests with which it would be revoked.
+    Management,
 }
 
 /// What each tenant has used of this minute, on this proxy.
 pub struct Allowances {
     pub rpm: u32,
-    used: Mutex<(Minute, HashMap<TenantId, [u32; 2]>)>,
+    used: Mutex<(Minute, HashMap<TenantId, [u32; 3]>)>,
 }
 
 impl Allowances {
@@ -72,7 +75,8 @@ impl Handler {
         let services = &*self.services;
         let is_change = matches!(topic, Topic::CreateKey | Topic::ChangeKey(_) | Topic::RevokeKey(_));
         let requests = if is_change { CHANGE_REQUESTS } else { 1 };
-        services.allowances.take(caller.tenant(), Kind::Account, requests, services.gate.now())?;
+        let kind = if caller.may(Scope::Management) { Kind::Management } else { Kind::Account };
+        services.allowances.take(caller.tenant(), kind, requests, services.gate.now())?;
         let (_place, mut upload) =
             (self.occupancy.arrive(caller.tenant())?, services.uploads.begin(caller.tenant()));
         let body = body::read(session, &mut upload, MAX_INQUIRY_BYTES, services.body_timeout).await?;

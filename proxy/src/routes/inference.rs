@@ -3,7 +3,7 @@
 use std::{
     panic::AssertUnwindSafe,
     sync::{
-        Arc, OnceLock,
+        Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Instant,
@@ -15,10 +15,11 @@ use pingora_core::protocols::http::ServerSession;
 use saltgate_core::{catalog::Endpoint, ids::RequestId};
 
 use super::{
-    Handler, body, client_tag,
+    Handler, body,
     headers::{add_anthropic_id, add_notices, headers},
     reply::Reply,
     route::Style,
+    trace::Trace,
     turn::Wait,
     uploads::Upload,
 };
@@ -28,24 +29,11 @@ use crate::{
     refusal::Refusal,
     relay::{self, Client, Job, Reuse},
     request::{Request, Stamp},
-    telemetry::{Parent, Trip},
+    telemetry::Trip,
 };
 
 /// A larger body is parsed on another thread, so that the worker's open streams do not stall behind it.
 const INLINE_BODY_BYTES: usize = 256 << 10;
-
-/// What is learnt of a request on its way, for whoever reports on its end.
-struct Trace {
-    endpoint: Endpoint,
-    /// Its head's time, until its body has come.
-    arrived: Instant,
-    /// Set as soon as there is a usage record that a panic's reply should name.
-    request_id: Option<RequestId>,
-    served: OnceLock<Arc<Served>>,
-    /// Set if the request is to be logged, or to have a span. Boxed, since few are.
-    tag: Option<Box<Option<String>>>,
-    parent: Option<Box<Option<Parent>>>,
-}
 
 impl Handler {
     pub(super) async fn infer(
@@ -131,37 +119,6 @@ impl Handler {
             Trip { status, code, outcome, finish, tokens, fanout, max_tokens, ttft, ..Trip::default() };
         self.report(request_id, &trace, &caller, trip);
         reuse
-    }
-
-    fn trace(&self, session: &ServerSession, endpoint: Endpoint, arrived: Instant) -> Trace {
-        let is_logged = self.services.log_requests || tracing::enabled!(tracing::Level::DEBUG);
-        let is_sampled = self.services.spans.as_ref().is_some_and(|spans| spans.samples());
-        Trace {
-            endpoint,
-            arrived,
-            request_id: None,
-            served: OnceLock::new(),
-            tag: is_logged.then(|| client_tag(session).into()),
-            parent: is_sampled.then(|| Parent::read(session.get_header_bytes("traceparent")).into()),
-        }
-    }
-
-    fn report(&self, request_id: RequestId, trace: &Trace, caller: &Caller, trip: Trip<'_>) {
-        let served = trace.served.get();
-        let trip = Trip {
-            pool: served.map(|served| served.pool_for(caller.tenant()).as_str()),
-            tier: Some(&caller.settings().tier),
-            model: served.map(|served| &*served.model.name),
-            took: trace.arrived.elapsed(),
-            ..trip
-        };
-        self.counters.count_trip(&trip, self.services.objectives);
-        if let Some(tag) = &trace.tag {
-            trip.log(request_id, trace.endpoint, caller, tag.as_deref());
-        }
-        if let Some((spans, parent)) = self.services.spans.as_ref().zip(trace.parent.as_deref()) {
-            spans.record(request_id, trace.endpoint, *parent, &trip);
-        }
     }
 
     /// Reads the body, and has `parse` check it.

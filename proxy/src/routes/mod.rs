@@ -9,6 +9,7 @@ mod models;
 mod reply;
 mod route;
 mod services;
+mod trace;
 mod turn;
 mod uploads;
 

@@ -215,7 +215,7 @@ fn a_sound_model_goes_live_with_its_measured_values_and_a_new_pin_needs_the_gate
 
 #[test]
 fn the_field_matrix_has_every_field_that_the_gateway_passes_on() {
-    let page = include_str!("../../../docs/fields.md");
+    let (page, _) = include_str!("../../../docs/fields.md").split_once("\n## Embeddings").unwrap();
     let bodies = page.split("\n## ").skip(1).map(|section| section.split("\n### ").next().unwrap());
     let passed = Vec::from_iter(
         bodies.flat_map(str::lines).filter_map(|row| row.strip_prefix("| `")?.split_once("` | pass |")),

@@ -43,6 +43,9 @@ fn an_image_is_billed_as_the_engine_counts_it_and_is_cached_under_one_salt() {
         let reply = client.post(path, &about_an_image(&stack, path)).expect(200);
         assert!(reply.counts()[0] > 256 && reply.cost() == stack.bill(reply.request_id()).cost, "{reply:?}");
     }
+    let count =
+        stack.client().post("/v1/messages/count_tokens", &about_an_image(&stack, MESSAGES)).expect(200);
+    assert!((1_600..1_650).contains(&count.json()["input_tokens"].as_u64().unwrap()), "{count:?}");
     let name = |request: &Value| {
         serde_json::from_str::<Value>(request["body"].as_str().unwrap()).unwrap()["messages"][0]["content"][0]
             ["uuid"]

@@ -43,6 +43,7 @@ pub static BODY: Table = Table::of(&[
         ignore("safety_identifier", Text),
         ignore("client_metadata", OwnObject),
         ignore("prompt_cache_*", OwnValue).note(CACHING_IS_AUTOMATIC),
+        refuse("stop", "Use chat completions, which has it."),
         refuse("previous_response_id", STATELESS),
         refuse("conversation", STATELESS),
         refuse("prompt", "No prompt is stored; send its text in `instructions`."),
