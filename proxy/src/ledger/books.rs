@@ -19,7 +19,8 @@ use saltgate_core::{
 use super::{
     carried::Unsettled,
     desk::{Desk, Event, LANES, Waiting},
-    holding::{Closed, CountJob, Holding},
+    holding::{Closed, Holding},
+    open::CountJob,
     rations::Rations,
     wallet::Wallet,
 };

@@ -4,7 +4,6 @@ use std::{collections::HashMap, mem, sync::Arc};
 
 use foldhash::fast::FixedState;
 use saltgate_core::{
-    catalog::Account,
     ids::{RequestId, RunId},
     money::Money,
     sync::{Ask, Report, Share},
@@ -15,18 +14,10 @@ use saltgate_core::{
 use super::{
     carried::{Carried, Unsettled},
     counters::MAX_MONEY,
-    desk::Prompt,
-    open::Open,
+    open::{CountJob, Open},
     ticket::{Ending, Flight, Source},
     wallet::Wallet,
 };
-
-/// A prompt to count away from the ledger's thread.
-pub struct CountJob {
-    pub account: Account,
-    pub request_id: RequestId,
-    pub prompt: Arc<dyn Prompt>,
-}
 
 /// A request whose holds have been released.
 pub(super) struct Closed {
@@ -56,7 +47,7 @@ pub(super) struct Holding {
     pub recall: Option<u64>,
     answered: u64,
     /// Control has yet to hear of something that it cannot infer.
-    pub report_due: bool,
+    report_due: bool,
     /// Since when a closed account has had nothing left to do.
     finished_in: Option<Minute>,
 }
@@ -142,12 +133,7 @@ impl Holding {
             self.stock.streams += 1;
         }
         if open.bill_awaits_count() {
-            let account = || self.wallet.account.clone();
-            jobs.extend(open.start_count().map(|prompt| CountJob {
-                account: account(),
-                request_id: id,
-                prompt,
-            }));
+            jobs.extend(open.start_count());
             return None;
         }
         self.close(id, run)
@@ -203,17 +189,12 @@ impl Holding {
     /// Returns whether every hold is now exact.
     pub fn recount(&mut self, jobs: &mut Vec<CountJob>) -> bool {
         let mut exact = true;
-        for (&request_id, open) in self.open.iter_mut().filter(|(_, open)| !open.is_exact()) {
+        for open in self.open.values_mut().filter(|open| !open.is_exact()) {
             let progress = open.flight.progress();
             if progress.prompt_complete {
                 self.busy = self.busy.minus(open.correct(progress.prompt.into()));
             } else {
-                let account = || self.wallet.account.clone();
-                jobs.extend(open.start_count().map(|prompt| CountJob {
-                    account: account(),
-                    request_id,
-                    prompt,
-                }));
+                jobs.extend(open.start_count());
                 exact = false;
             }
         }

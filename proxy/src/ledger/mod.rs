@@ -11,7 +11,9 @@ mod clock;
 mod counters;
 mod desk;
 mod holding;
+mod inbound;
 mod open;
+mod outbound;
 mod outbox;
 mod rations;
 mod session;
@@ -23,10 +25,10 @@ use std::{collections::VecDeque, mem, sync::Arc};
 use saltgate_core::{
     catalog::{Account, Item},
     ids::{RequestId, RunId},
-    inquiry::{Inquiry, Reply},
-    isolation::{Errand, Finding},
-    load::{PoolLoad, PoolState},
-    sync::{Down, EngineReport, Envelope, LEASE_MS, SILENCE_MS, Session, Up},
+    inquiry::Reply,
+    isolation::Errand,
+    load::PoolState,
+    sync::{Envelope, SILENCE_MS, Session, Up},
     time::UnixMs,
 };
 
@@ -38,7 +40,7 @@ use self::{
 };
 pub use self::{
     desk::{Answer, Applicant, Desk, Prompt},
-    holding::CountJob,
+    open::CountJob,
     outbox::{Checkpoint, Spool},
     ticket::Ticket,
     wallet::Wallet,
@@ -191,145 +193,10 @@ impl<S: Spool> Ledger<S> {
         (self.asks.total, self.asks.degraded_admissions)
     }
 
-    /// Control has welcomed the proxy. It hears of all that the proxy holds before the first renewal.
-    pub fn connected(&mut self, session: Session, now_ms: u64) {
-        self.end_session();
-        self.actions.retain(|action| !matches!(action, Action::Send(_) | Action::Disconnect));
-        self.check_lease(now_ms);
-        self.books.read_events();
-        self.spool_finished();
-        self.books.for_all(holding::Holding::start_session);
-        self.uplink = Some(Uplink::new(session, self.outbox.rewind()));
-    }
-
-    /// The connection is gone, or none could be made.
-    pub fn disconnected(&mut self) {
-        self.end_session();
-        self.starting_until_ms = 0;
-    }
-
-    fn end_session(&mut self) {
-        self.uplink = None;
-        self.pages.clear();
-        self.asks.take_back(&mut self.books);
-    }
-
-    fn hang_up(&mut self) {
-        self.disconnected();
-        self.actions.push(Action::Disconnect);
-    }
-
-    /// Once the lease has lapsed, control may have given the grants to another proxy.
-    fn check_lease(&mut self, now_ms: u64) {
-        if self.has_lease && !self.books.desk.clock.is_leased(now_ms) {
-            self.has_lease = false;
-            self.books.for_all(|holding| holding.start_recall(0));
-            self.books.answer_recalls();
-            if self.uplink.as_ref().is_some_and(|uplink| uplink.leased) {
-                self.hang_up();
-            }
-        }
-    }
-
-    pub fn receive(&mut self, envelope: Envelope<Down>, now_ms: u64) {
-        self.check_lease(now_ms);
-        let Some(uplink) = &mut self.uplink else { return };
-        let session = uplink.sequence.session();
-        let message = match uplink.sequence.open(envelope) {
-            Ok(Some(message)) => message,
-            Ok(None) => return,
-            Err(_) => return self.hang_up(),
-        };
-        // These come unasked, and so do not show that control hears this proxy.
-        if !matches!(message, Down::Pools(_) | Down::Errand(..)) {
-            uplink.heard();
-        }
-        match message {
-            Down::Pools(states) => self.actions.push(Action::Follow(states)),
-            Down::Errand(number, errand) => self.actions.push(Action::Run(number, errand)),
-            Down::Reply(number, reply) => self.actions.push(Action::Reply(number, reply)),
-            Down::Lease { sent_ms, now, granting } => {
-                let clock = &self.books.desk.clock;
-                clock.observe(sent_ms, now_ms, now);
-                clock.extend_lease(sent_ms + LEASE_MS);
-                (self.has_lease, uplink.leased, uplink.granting) = (true, true, granting);
-                if uplink.snapshot_applied && self.contact_at.replace(now).is_none() {
-                    self.checkpoint_at_ms = 0;
-                }
-                if granting {
-                    self.starting_until_ms = 0;
-                }
-            }
-            Down::Snapshot { items, version } => {
-                self.pages.extend(items);
-                if let Some(version) = version {
-                    let items = mem::take(&mut self.pages);
-                    self.update_catalog(CatalogUpdate { session, version, items, whole: true });
-                }
-            }
-            Down::Changes { items, version } => {
-                self.update_catalog(CatalogUpdate { session, version, items, whole: false });
-            }
-            Down::Allot(allot) => self.asks.receive(&mut self.books, allot, now_ms),
-            Down::Recall { account, round } => {
-                if let Some(holding) = self.books.known(&account) {
-                    holding.start_recall(round);
-                }
-                // At once, so that a change that follows is confirmed only after its recall has taken hold.
-                self.books.withdraw(&account);
-            }
-            Down::Reopen { account } => {
-                if let Some(holding) = self.books.known(&account) {
-                    holding.wallet.refusal.store(None);
-                }
-            }
-            Down::Settled { batch } => {
-                self.outbox.settled(batch).iter().for_each(|batch| self.books.settled(batch))
-            }
-        }
-    }
-
-    fn update_catalog(&mut self, update: CatalogUpdate) {
-        update.items.iter().for_each(|item| self.books.rations.learn(item));
-        let limited = update.items.iter().filter_map(|item| match item {
-            Item::Key(key) if key.spend_limit.is_some() => Some(key.account()),
-            _ => None,
-        });
-        self.limited_keys.push_back(limited.collect());
-        self.actions.push(Action::Apply(update));
-    }
-
-    pub fn applied(&mut self, session: Session, version: u64) {
-        self.has_catalog = true;
-        // Before the confirmation, so that a confirmed limit counts all that its key has open.
-        self.books.limit_keys(self.limited_keys.pop_front().unwrap_or_default());
-        self.send_reports();
-        if let Some(uplink) = self.uplink.as_mut().filter(|uplink| uplink.sequence.session() == session) {
-            uplink.snapshot_applied = true;
-            self.send(Up::Applied { version });
-        }
-    }
-
     pub fn counted(&mut self, account: &Account, request_id: RequestId, tokens: Option<u64>) {
         let finished = self.books.finished();
         self.books.counted(account, request_id, tokens);
         self.has_overdue |= self.books.finished() > finished;
-    }
-
-    pub fn report_engines(&mut self, engines: Vec<EngineReport>) {
-        self.send(Up::Engines(engines));
-    }
-
-    pub fn report_loads(&mut self, loads: Vec<PoolLoad>) {
-        self.send(Up::Loads(loads));
-    }
-
-    pub fn report_finding(&mut self, number: u64, finding: Finding) {
-        self.send(Up::Finding(number, finding));
-    }
-
-    pub fn inquire(&mut self, number: u64, inquiry: Inquiry) {
-        self.send(Up::Inquiry(number, inquiry));
     }
 
     pub fn has_actions(&self) -> bool {
@@ -383,12 +250,6 @@ impl<S: Spool> Ledger<S> {
         (mem::take(&mut self.actions), if urgent { now_ms + 1 } else { self.spool_at_ms })
     }
 
-    fn send_reports(&mut self) {
-        for report in self.books.reports() {
-            self.send(Up::Report(report));
-        }
-    }
-
     fn decide_asks(&mut self, now_ms: u64) {
         let (mode, now) = (self.mode(now_ms), self.books.desk.control_time(now_ms));
         for waiting in mem::take(&mut self.books.asked) {
@@ -406,23 +267,6 @@ impl<S: Spool> Ledger<S> {
         }
     }
 
-    fn converse(&mut self, now_ms: u64) {
-        let Some(uplink) = &mut self.uplink else { return };
-        let mut send =
-            |uplink: &mut Uplink, message| self.actions.push(Action::Send(uplink.sequence.seal(message)));
-        if uplink.renews(now_ms) {
-            send(uplink, Up::Renew { sent_ms: now_ms });
-        }
-        while let Some(batch) = self.outbox.next_to_send() {
-            send(uplink, Up::Batch(batch));
-        }
-        if !uplink.ready_sent && uplink.snapshot_applied && self.outbox.is_settled_through(uplink.backlog_end)
-        {
-            uplink.ready_sent = true;
-            send(uplink, Up::Ready);
-        }
-    }
-
     fn checkpoint(&mut self, now_ms: u64) {
         self.checkpoint_at_ms = now_ms + CHECKPOINT_EVERY_MS;
         let saved_at = self.books.desk.control_time(now_ms);
@@ -435,23 +279,6 @@ impl<S: Spool> Ledger<S> {
         let any_open = !checkpoint.open.is_empty();
         if mem::replace(&mut uplink.checkpoint_stands, any_open) || any_open {
             self.send(Up::Checkpoint(checkpoint.open));
-        }
-    }
-
-    /// Control stops waiting for this proxy to confirm changes, so its saved catalog must not serve again.
-    fn say_goodbye(&mut self, now_ms: u64) {
-        if self.uplink.as_ref().is_some_and(|uplink| uplink.ready_sent) {
-            self.contact_at = None;
-            self.checkpoint(now_ms);
-            self.send(Up::Goodbye);
-            self.said_goodbye = true;
-            self.end_session();
-        }
-    }
-
-    fn send(&mut self, message: Up) {
-        if let Some(uplink) = &mut self.uplink {
-            self.actions.push(Action::Send(uplink.sequence.seal(message)));
         }
     }
 }

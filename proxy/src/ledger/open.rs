@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use saltgate_core::{
     admit::Needs,
-    ids::RunId,
+    catalog::Account,
+    ids::{RequestId, RunId},
     sync::Share,
     usage::{Outcome, Record},
 };
@@ -14,6 +15,13 @@ use super::{
     desk::Prompt,
     ticket::{Ending, Flight, Source},
 };
+
+/// A prompt to count away from the ledger's thread.
+pub struct CountJob {
+    pub account: Account,
+    pub request_id: RequestId,
+    pub prompt: Arc<dyn Prompt>,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Count {
@@ -60,11 +68,12 @@ impl Open {
         before.minus(self.hold())
     }
 
-    /// The prompt, the first time that someone must count it.
-    pub fn start_count(&mut self) -> Option<Arc<dyn Prompt>> {
+    /// None unless this is the first time that someone must count the prompt.
+    pub fn start_count(&mut self) -> Option<CountJob> {
         let prompt = self.flight.estimated.as_ref().filter(|_| self.count == Count::Estimate)?.upgrade()?;
         self.count = Count::Underway;
-        Some(prompt)
+        let applicant = &self.flight.applicant;
+        Some(CountJob { account: applicant.wallet.account.clone(), request_id: applicant.request_id, prompt })
     }
 
     pub fn bill_awaits_count(&self) -> bool {
