@@ -35,7 +35,7 @@ impl Layout<'_> {
     pub fn reply_id(&self) -> String {
         match self.params.endpoint {
             Endpoint::Chat => format!("chatcmpl-{}", self.id),
-            _ => format!("cmpl-{}", self.id),
+            Endpoint::Completions | Endpoint::Embeddings => format!("cmpl-{}", self.id),
         }
     }
 

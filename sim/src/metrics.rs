@@ -32,8 +32,7 @@ pub struct Metrics {
     kv_usage: Gauge<f64, AtomicU64>,
     preemptions: Counter,
     finished: Family<Label, Counter>,
-    /// Drafted and accepted tokens.
-    /// Families, so that they appear only once it speculates.
+    /// Drafted and accepted tokens. They are families, so that they appear only once it speculates.
     drafts: [Family<[(&'static str, &'static str); 0], Counter>; 2],
     pub cache_queries: Counter,
     pub cache_hits: Counter,

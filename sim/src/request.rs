@@ -113,7 +113,7 @@ impl Params {
         let logprobs = match endpoint {
             Endpoint::Chat if fields.flag("logprobs")? => Some(fields.integer("top_logprobs")?.unwrap_or(0)),
             Endpoint::Chat => None,
-            _ => fields.integer("logprobs")?,
+            Endpoint::Completions | Endpoint::Embeddings => fields.integer("logprobs")?,
         };
         let late_error = logprobs.filter(|&count| count > MAX_LOGPROBS).map(|count| {
             let message = format!(
@@ -196,7 +196,9 @@ fn output_limit(
     let max_tokens = fields.integer("max_tokens")?;
     let limit = match endpoint {
         Endpoint::Chat => fields.integer("max_completion_tokens")?.or(max_tokens),
-        _ => max_tokens.or(Some(DEFAULT_COMPLETION_TOKENS.min(context_tokens.into()))),
+        Endpoint::Completions | Endpoint::Embeddings => {
+            max_tokens.or(Some(DEFAULT_COMPLETION_TOKENS.min(context_tokens.into())))
+        }
     };
     let message = match limit {
         Some(0) if echo => return Ok(Some(0)),

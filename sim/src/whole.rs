@@ -62,7 +62,7 @@ impl Choice {
         let mut choice = json!({"index": index});
         match layout.params.endpoint {
             Endpoint::Chat => choice["message"] = self.message(layout),
-            _ => choice["text"] = json!(self.text),
+            Endpoint::Completions | Endpoint::Embeddings => choice["text"] = json!(self.text),
         }
         choice["logprobs"] = layout.logprobs(0..self.tokens);
         if let Some(logprobs) = choice["logprobs"].get_mut("token_logprobs").and_then(Value::as_array_mut) {
