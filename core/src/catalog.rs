@@ -32,6 +32,11 @@ pub struct Limits {
     pub max_n: u32,
 }
 
+impl Limits {
+    pub const SMALLEST: Self =
+        Self { rpm: 1, tpm: 1, streams: 1, monthly_budget: Money::ZERO, max_context_tokens: 1, max_n: 1 };
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tenant {
     pub id: TenantId,
@@ -49,6 +54,14 @@ pub struct Tenant {
     #[serde(default)]
     pub tester: bool,
     pub limits: Limits,
+}
+
+impl Tenant {
+    /// An active tenant of the shared tier, with priority 0 and the least weight.
+    pub fn new(id: TenantId, limits: Limits) -> Self {
+        let (tier, weight) = ("shared".into(), least_weight());
+        Self { id, suspended: false, tier, priority: 0, weight, padding: false, tester: false, limits }
+    }
 }
 
 fn least_weight() -> u32 {

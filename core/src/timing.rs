@@ -7,7 +7,7 @@ use crate::kv::{self, Attention, Capacity, GIB, Gpu, KvDtype, Launch, Shape};
 pub const FORMAT: u32 = 1;
 /// vLLM's defaults on an H100.
 pub const USUAL_MAX_NUM_SEQS: u32 = 1024;
-pub const USUAL_BATCH_TOKENS: u32 = 8192;
+const USUAL_BATCH_TOKENS: u32 = 8192;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -53,7 +53,6 @@ pub struct Database {
 impl Database {
     pub fn items(&self, tenant: usize) -> Vec<Item> {
         let (id, terms, key) = (tenant_id(tenant), &self.terms[tenant], key_id(tenant, true));
-        let limits = terms.limits();
         let key = Key {
             more_scopes: Vec::new(),
             hash: KeyHash([tenant as u8; 32]),
@@ -65,19 +64,7 @@ impl Database {
             expires_at: None,
             spend_limit: Some(terms.key_limit),
         };
-        vec![
-            Item::Tenant(Tenant {
-                id,
-                suspended: false,
-                tier: "shared".into(),
-                priority: 0,
-                weight: 1,
-                padding: false,
-                tester: false,
-                limits,
-            }),
-            Item::Key(key),
-        ]
+        vec![Item::Tenant(Tenant::new(id, terms.limits())), Item::Key(key)]
     }
 
     fn rows(&self, tenant: usize) -> impl Iterator<Item = &Record> + Clone {

@@ -2,7 +2,6 @@ use std::sync::atomic::Ordering;
 
 use saltgate_core::{
     catalog::{Item, Limits},
-    money::Money,
     salt::MasterSecret,
 };
 
@@ -13,18 +12,7 @@ pub fn master() -> Arc<MasterSecret> {
 }
 
 pub fn tenant(id: &str, suspended: bool) -> Item {
-    let limits =
-        Limits { rpm: 1, tpm: 1, streams: 1, monthly_budget: Money::ZERO, max_context_tokens: 1, max_n: 1 };
-    Item::Tenant(Tenant {
-        id: id.parse().unwrap(),
-        suspended,
-        tier: "shared".into(),
-        priority: 0,
-        weight: 1,
-        padding: false,
-        tester: false,
-        limits,
-    })
+    Item::Tenant(Tenant { suspended, ..Tenant::new(id.parse().unwrap(), Limits::SMALLEST) })
 }
 
 pub fn key(id: &str, generation: u32) -> Item {

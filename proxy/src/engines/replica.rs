@@ -93,34 +93,30 @@ impl Replica {
             Arc::new(Contact { origin, failure_streak, first_to_fail, unreachable, doubted, failing })
         });
         let post = || {
-            let (open, elsewhere, requests, spills, failures, ejections, proofs_passed, proofs_failed) =
-                Default::default();
-            let (contact, line) = (contact.clone(), line.clone());
             Arc::new(Post {
-                contact,
-                line,
-                open,
-                elsewhere,
-                requests,
-                spills,
-                failures,
-                ejections,
-                proofs_passed,
-                proofs_failed,
+                contact: contact.clone(),
+                line: line.clone(),
+                open: 0.into(),
+                elsewhere: Default::default(),
+                requests: 0.into(),
+                spills: 0.into(),
+                failures: 0.into(),
+                ejections: 0.into(),
+                proofs_passed: 0.into(),
+                proofs_failed: 0.into(),
             })
         };
         let problem = if contact.is_some() { Problem::Unproven } else { Problem::BadUrl };
-        let (easing_ms, foreign, reported, reported_requests, is_full) = Default::default();
         Self {
             pool,
             id: EngineId::of(&url),
             url,
             is_latecomer: is_latecomer.into(),
-            easing_ms,
-            foreign,
-            reported,
-            reported_requests,
-            is_full,
+            easing_ms: Default::default(),
+            foreign: 0.into(),
+            reported: 0.into(),
+            reported_requests: 0.into(),
+            is_full: false.into(),
             verdict: ArcSwap::from_pointee(Err(problem)),
             adapters: ArcSwap::default(),
             posts: Striped::new(post),

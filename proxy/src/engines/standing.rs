@@ -16,7 +16,7 @@ const FORGIVE_MS: u64 = 60_000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Proven {
     pub address: SocketAddr,
-    /// Completions are always proven; chat only where a model of the pool has a chat template.
+    /// Whether chat is proven too, which takes a model that generates text and has a chat template.
     pub chat: bool,
 }
 

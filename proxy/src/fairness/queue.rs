@@ -113,34 +113,20 @@ impl<W> Party<W> {
 
 impl<W> Queue<W> {
     pub fn new(bounds: Bounds) -> Self {
-        let (
-            terms,
-            positions,
-            parties,
-            backlogged,
-            numbers,
-            unbegun,
-            passed,
-            presumed,
-            totals,
-            drain,
-            followed,
-            decided,
-        ) = Default::default();
         Self {
             bounds,
-            terms,
-            positions,
-            parties,
-            backlogged,
-            numbers,
-            unbegun,
-            passed,
-            presumed,
-            totals,
-            drain,
-            followed,
-            decided,
+            terms: None,
+            passed: 0.0,
+            positions: HashMap::new(),
+            parties: HashMap::new(),
+            backlogged: BTreeSet::new(),
+            numbers: 0,
+            unbegun: BTreeMap::new(),
+            presumed: 0.0,
+            totals: Totals::default(),
+            drain: 0.0,
+            followed: (0, 0),
+            decided: Vec::new(),
         }
     }
 

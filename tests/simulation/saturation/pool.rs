@@ -8,7 +8,6 @@ use rand::{Rng, SeedableRng};
 use saltgate_control::load::{Loads, Scrape};
 use saltgate_core::catalog::{Engine, Item, Limits, Pool, Reservation, Tenant};
 use saltgate_core::load::{EngineId, OUTPUT_SERVICE, PoolLoad};
-use saltgate_core::money::Money;
 use saltgate_core::sync::Session;
 use saltgate_core::timing::Timing;
 use saltgate_proxy::fairness::queue::{Bounds, Exit, Queue};
@@ -95,24 +94,10 @@ impl Client {
     }
 
     fn tenant(&self) -> Tenant {
-        let limits = Limits {
-            rpm: 1,
-            tpm: 1,
-            streams: 1,
-            monthly_budget: Money::ZERO,
-            max_context_tokens: 1,
-            max_n: 1,
-        };
-        let (id, weight) = (self.name.parse().unwrap(), self.weight);
         Tenant {
-            id,
-            suspended: false,
-            tier: "shared".into(),
             priority: 2,
-            weight,
-            padding: false,
-            tester: false,
-            limits,
+            weight: self.weight,
+            ..Tenant::new(self.name.parse().unwrap(), Limits::SMALLEST)
         }
     }
 }

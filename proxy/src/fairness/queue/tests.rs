@@ -1,4 +1,4 @@
-use saltgate_core::{catalog::Limits, money::Money};
+use saltgate_core::catalog::Limits;
 
 use super::*;
 
@@ -12,19 +12,8 @@ struct Bench {
 
 /// The tenant `gold` has weight 2 and priority 1, and all others weight 1 and priority 2.
 fn tenant(name: &str) -> Tenant {
-    let limits =
-        Limits { rpm: 1, tpm: 1, streams: 1, monthly_budget: Money::ZERO, max_context_tokens: 1, max_n: 1 };
     let (weight, priority) = if name == "gold" { (2, 1) } else { (1, 2) };
-    Tenant {
-        id: name.parse().unwrap(),
-        suspended: false,
-        tier: "any".into(),
-        priority,
-        weight,
-        padding: false,
-        tester: false,
-        limits,
-    }
+    Tenant { priority, weight, ..Tenant::new(name.parse().unwrap(), Limits::SMALLEST) }
 }
 
 fn size(prompt_tokens: i64) -> Size {
