@@ -1,10 +1,15 @@
-//! The command line and the environment of one engine, wherever it is launched.
+//! The weights, the command line and the environment of one engine, wherever it is launched.
 
 use std::{net::SocketAddr, path::Path};
 
 use saltgate_admin::Launch;
-use saltgate_core::profile::SIMULATOR;
+use saltgate_core::{profile::SIMULATOR, revision::Pin};
 use serde_json::json;
+
+/// What must be in the cache before it starts: the model, and any draft model.
+pub fn pins(launch: &Launch) -> impl Iterator<Item = &Pin> {
+    [&launch.revision].into_iter().chain(launch.profile.draft())
+}
 
 /// For `vllm`, or for `saltgate` on the simulator's hardware. The engine must run in `cache`.
 pub fn arguments(launch: &Launch, cache: &Path, address: SocketAddr) -> Vec<String> {

@@ -30,12 +30,11 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::config::Config;
 use self::{cluster::Cluster, controller::Controller, leadership::Leadership};
+use crate::link::Link;
 
 /// A change in the cluster ends the wait for the next round.
 const ROUND: Duration = Duration::from_millis(500);
 const LEAST_PAUSE: Duration = Duration::from_millis(50);
-/// Longer than control waits for proxies to confirm a change.
-const ANSWER_LIMIT: Duration = Duration::from_secs(5);
 
 /// Waits to lead, and then runs until `stopping` is set. `connect` finds control's leader. Pods outlast it.
 pub fn run(
@@ -62,25 +61,13 @@ pub fn run(
     let (news, changes) = mpsc::sync_channel(1);
     let mut controller = Controller::new(config, Cluster::watch(runtime.handle(), client, &news)?)?;
     tracing::info!("leading");
-    let (mut control, mut last_problem) = (None, None);
+    let mut link = Link::new("pools", connect);
     while !stopping.load(Relaxed) {
         ensure!(leadership.is_held(), "the lease has run out, and another controller may lead");
-        let round = control
-            .take()
-            .map_or_else(|| connect().map(|admin| admin.with_timeout(ANSWER_LIMIT)), Ok)
-            .and_then(|admin| {
-                controller.round(&admin, || leadership.is_held() && !stopping.load(Relaxed))?;
-                control = Some(admin);
-                Ok(())
-            });
-        let problem = round.err().map(|error| format!("{error:#}"));
-        if let Some(problem) = &problem {
-            if Some(problem) != last_problem.as_ref() {
-                tracing::warn!("pools stay as they are: {problem}");
-            }
+        link.round(|admin| Ok(controller.round(admin, || leadership.is_held() && !stopping.load(Relaxed))?));
+        if let Some(problem) = link.problem() {
             controller.report_outage(problem);
         }
-        last_problem = problem;
         sleep(LEAST_PAUSE);
         _ = changes.recv_timeout(ROUND);
     }

@@ -8,6 +8,7 @@ mod engine;
 pub mod inventory;
 pub mod keeper;
 pub mod kubernetes;
+mod link;
 pub mod local;
 mod mirror;
 mod routing;

@@ -18,12 +18,11 @@ use saltgate_admin::Client;
 
 pub use self::config::Config;
 use self::controller::Controller;
+use crate::link::Link;
 
 const ROUND: Duration = Duration::from_millis(250);
 const IDLE_ROUND: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(50);
-/// Longer than control waits for proxies to confirm a change.
-const ANSWER_LIMIT: Duration = Duration::from_secs(5);
 
 /// Runs until `stopping` is set, then takes every engine out of routing and stops it. `connect` finds the leader.
 ///
@@ -39,30 +38,18 @@ pub fn run(
     let lock = File::create(dir.join("lock"))?;
     lock.try_lock().with_context(|| format!("another `saltgate fleet` is using {}", dir.display()))?;
 
-    let (mut controller, mut client, mut last_problem, mut stop_by) =
-        (Controller::new(config)?, None, None, None);
+    let (mut controller, mut link, mut stop_by) =
+        (Controller::new(config)?, Link::new("local pools", connect), None);
     loop {
         if stopping.load(Relaxed) {
             let deadline =
                 *stop_by.get_or_insert_with(|| Instant::now() + Duration::from_millis(config.stop_grace_ms));
-            if controller.is_empty() || last_problem.is_some() || Instant::now() >= deadline {
+            if controller.is_empty() || link.problem().is_some() || Instant::now() >= deadline {
                 controller.stop_all(deadline);
                 return Ok(());
             }
         }
-        let round = client
-            .take()
-            .map_or_else(|| connect().map(|client| client.with_timeout(ANSWER_LIMIT)), Ok)
-            .and_then(|admin| {
-                controller.round(&admin, stop_by.is_some())?;
-                client = Some(admin);
-                Ok(())
-            });
-        let problem = round.err().map(|error| format!("{error:#}"));
-        if let Some(problem) = problem.as_ref().filter(|_| problem != last_problem) {
-            tracing::warn!("local pools stay as they are: {problem}");
-        }
-        last_problem = problem;
+        link.round(|admin| controller.round(admin, stop_by.is_some()));
         let (began, pause) =
             (Instant::now(), if !controller.has_pools() && stop_by.is_none() { IDLE_ROUND } else { ROUND });
         while began.elapsed() < pause && stopping.load(Relaxed) == stop_by.is_some() {

@@ -28,11 +28,3 @@ impl Drain {
         Ok(confirmed.elapsed() >= COUNTS_SETTLE && engine.proxies.iter().all(|view| view.open_requests == 0))
     }
 }
-
-/// An error is one of reaching control. What control refuses is one pool's problem, and holds up no other.
-pub fn refusal<T>(result: Result<T, Error>) -> Result<Option<String>, Error> {
-    match result {
-        Err(error) if error.status().is_none_or(|status| status >= 500) => Err(error),
-        other => Ok(other.err().map(|error| error.to_string())),
-    }
-}

@@ -12,6 +12,7 @@ use super::{
     placement::Class,
     resource::{Interconnect, Spec, Tier},
 };
+use crate::engine;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rejection {
@@ -94,7 +95,7 @@ pub fn admit(
 
     let is_mounted =
         |mirror: &str| config.mirror_dir.as_ref().is_some_and(|dir| Path::new(mirror).starts_with(dir));
-    for mirror in [&launch.revision].into_iter().chain(launch.profile.draft()).map(|pin| &pin.mirror) {
+    for mirror in engine::pins(&launch).map(|pin| &pin.mirror) {
         let message = format!(
             "pods cannot reach the mirror {mirror}; use S3, or set controller.mirror_claim and mirror_dir"
         );

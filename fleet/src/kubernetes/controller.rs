@@ -23,7 +23,7 @@ use super::{
     resource::{self, Spec},
     status::{Status, Subject},
 };
-use crate::{routing::refusal, scaling::Autoscaler};
+use crate::{link::refusal, scaling::Autoscaler};
 
 pub struct Controller<'a> {
     config: &'a Config,

@@ -86,7 +86,6 @@ fn cache_owner(config: &Config) -> Value {
 /// The engine starts once this has the weights. It then runs on, to hold them and to fetch adapters.
 fn weights(config: &Config, Accepted { launch, .. }: &Accepted) -> Value {
     let ready = format!("{SIGNALS}/fetched");
-    let pins = [&launch.revision].into_iter().chain(launch.profile.draft());
     let own = [
         "saltgate".to_owned(),
         "keep-weights".to_owned(),
@@ -95,7 +94,8 @@ fn weights(config: &Config, Accepted { launch, .. }: &Accepted) -> Value {
         format!("--adapters={ADAPTERS}/{ADAPTERS_KEY}"),
         format!("--ready-file={ready}"),
     ];
-    let command = own.into_iter().chain(pins.map(|pin| format!("{}@{}", pin.digest, pin.mirror)));
+    let command =
+        own.into_iter().chain(engine::pins(launch).map(|pin| format!("{}@{}", pin.digest, pin.mirror)));
     let mut container = own_container(config, "weights", command);
     // It reads every byte against its digest.
     container["resources"]["requests"] = json!({"cpu": "500m", "memory": "256Mi"});

@@ -19,7 +19,8 @@ use super::{
 };
 use crate::{
     Cache, adapters, inventory,
-    routing::{self, Drain, refusal},
+    link::refusal,
+    routing::{self, Drain},
     scaling::Autoscaler,
 };
 

@@ -24,7 +24,7 @@ use saltgate_core::gauges;
 use saltgate_net::child::{Port, spawn_tied};
 
 use super::command;
-use crate::Cache;
+use crate::{Cache, engine};
 
 const POLL: Duration = Duration::from_millis(100);
 const HEALTH_INTERVAL: Duration = Duration::from_secs(1);
@@ -136,8 +136,7 @@ impl Keeper {
     fn live(&self) -> anyhow::Result<()> {
         let Order { launch, gpus, cache, vllm, log } = &self.order;
         self.update(|report| report.phase = Phase::Fetching);
-        let pins = [&launch.revision].into_iter().chain(launch.profile.draft());
-        let _held = pins
+        let _held = engine::pins(launch)
             .map(|pin| cache.fetch(&pin.digest, &pin.mirror, &mut drop))
             .collect::<anyhow::Result<Vec<_>>>()?;
         self.update(|report| (report.phase, report.is_stalled) = (Phase::Starting, false));
