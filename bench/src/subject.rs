@@ -6,9 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use reqwest::blocking::Client;
-use saltgate_core::gauges;
+use saltgate_core::gauges::{self, Gauges};
 use saltgate_loadgen::{Counts, Plan, Report, Server};
-use saltgate_sim::batch::Gauges;
 use url::Url;
 
 /// A scrape costs vLLM's one frontend process some milliseconds.

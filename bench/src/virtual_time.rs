@@ -4,12 +4,13 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
+use saltgate_core::gauges::Gauges;
 use saltgate_core::timing::Timing;
 use saltgate_loadgen::{
     Arrivals, Conversation, Ending, Failure, Flight, Plan, Progress, Recorder, Report, Server, Source, Usage,
     Wording,
 };
-use saltgate_sim::batch::{Batcher, Gauges, Order, SequenceId, Token};
+use saltgate_sim::batch::{Batcher, Order, SequenceId, Token};
 
 use crate::subject::{Subject, Watch};
 

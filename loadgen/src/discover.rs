@@ -53,12 +53,7 @@ impl Server {
 
     fn get(&self, path: &str) -> anyhow::Result<Value> {
         let url = self.locate(path)?;
-        let request = self
-            .api_keys
-            .iter()
-            .take(1)
-            .fold(self.client(&url)?.get(url), |request, key| request.bearer_auth(key));
-        let reply = request.send()?;
+        let reply = self.authorize(self.client(&url)?.get(url)).send()?;
         ensure!(reply.status().is_success(), "GET /{path} answered {}", reply.status());
         reply.json().ok().with_context(|| format!("GET /{path} gave no JSON"))
     }

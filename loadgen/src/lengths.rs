@@ -98,9 +98,6 @@ impl fmt::Display for Lengths {
 
 #[cfg(test)]
 mod tests {
-    use rand::SeedableRng;
-    use rand::rngs::SmallRng;
-
     use super::*;
 
     #[test]

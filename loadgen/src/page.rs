@@ -43,7 +43,7 @@ impl Page {
         self.tables.extend(Some(table).filter(|table| !table.rows.is_empty()));
     }
 
-    /// So is a chart with no points.
+    /// A chart with no points is left out.
     pub fn chart(&mut self, chart: Chart) {
         self.charts.extend(Some(chart).filter(Chart::has_points));
     }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
+use reqwest::blocking::{Client, RequestBuilder};
 use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, RootCertStore};
 use saltgate_net::tls;
@@ -134,9 +135,17 @@ impl Server {
         Ok(tls::client_config(roots))
     }
 
+    /// Adds the first API key, if there is one.
+    pub fn authorize(&self, request: RequestBuilder) -> RequestBuilder {
+        match self.api_keys.first() {
+            Some(key) => request.bearer_auth(key),
+            None => request,
+        }
+    }
+
     /// For questions about the server, asked beside the load. Like the load, it goes through no HTTP proxy.
-    pub fn client(&self, url: &Url) -> anyhow::Result<reqwest::blocking::Client> {
-        let builder = reqwest::blocking::Client::builder().no_proxy().timeout(ANSWER_LIMIT);
+    pub fn client(&self, url: &Url) -> anyhow::Result<Client> {
+        let builder = Client::builder().no_proxy().timeout(ANSWER_LIMIT);
         Ok(builder.tls_backend_preconfigured(self.trust(url.scheme() == "https")?).build()?)
     }
 }

@@ -75,13 +75,7 @@ impl Engine {
             .post(self.server.locate(&endpoint.path()[1..])?)
             .timeout(self.server.timeout)
             .json(&body);
-        Ok(self
-            .server
-            .api_keys
-            .iter()
-            .take(1)
-            .fold(request, |request, key| request.bearer_auth(key))
-            .send()?)
+        Ok(self.server.authorize(request).send()?)
     }
 
     pub fn whole(&self, endpoint: Endpoint, prompt: &str, fields: &Value) -> anyhow::Result<Value> {

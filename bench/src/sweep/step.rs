@@ -4,9 +4,9 @@ use std::fmt;
 use std::ops::ControlFlow;
 
 use anyhow::ensure;
+use saltgate_core::gauges::Gauges;
 use saltgate_loadgen::page::figure;
 use saltgate_loadgen::{Arrivals, Counts, Plan, Report};
-use saltgate_sim::batch::Gauges;
 use serde::{Deserialize, Serialize};
 
 use super::fit::Observation;

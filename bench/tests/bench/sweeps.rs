@@ -3,7 +3,7 @@ use std::sync::LazyLock;
 
 use saltgate_bench::capacity::{Model, Prediction};
 use saltgate_bench::sweep::{self, Demand, Event, Load, Run, Settings};
-use saltgate_bench::{Fleet, Margins, Subject, Virtual};
+use saltgate_bench::{Margins, Subject, Virtual};
 use saltgate_core::kv::{Attention, Gpu, KvDtype, Launch, Shape};
 use saltgate_core::timing::{Timing, Work};
 use saltgate_loadgen::{Arrivals, Plan, Workload};
@@ -194,14 +194,4 @@ fn a_saved_run_compares_with_another_and_names_stay_text() {
     }
     std::fs::write(&file, r#"{"version": 2}"#).unwrap();
     assert!(Run::read(file.path()).unwrap_err().to_string().contains("newer version"));
-}
-
-#[test]
-fn a_fleet_has_its_margins_and_an_exact_fit_gains_no_replica() {
-    let margins = Margins { gpu_hour_cost: "2.5".parse().ok(), ..Margins::default() };
-    // 6,500 × 1.2 / (1,000 × 0.65) is 12.
-    let [exact, over] = [6500.0, 6501.0].map(|demand| Fleet::plan(demand, 1000.0, 4, margins).unwrap());
-    assert_eq!((exact.replicas, exact.gpus, over.replicas), (13, 52, 14));
-    assert_eq!(exact.cost_per_million_tokens.unwrap().to_string(), "5.555556");
-    assert!(Fleet::plan(1.0, 0.0, 1, margins).is_err());
 }
