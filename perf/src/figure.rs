@@ -1,8 +1,9 @@
-//! Repeated measurements of one thing.
+//! Repeated measurements of one thing, and how reports print them.
 
 use std::fmt;
 use std::ops::RangeInclusive;
 
+use comfy_table::{Row, Table, presets};
 use serde::Serialize;
 
 #[derive(Serialize)]
@@ -45,6 +46,13 @@ impl fmt::Display for Figure {
         let places = f.precision().unwrap_or(1);
         write!(f, "{:.places$} ({least:.places$} to {most:.places$})", self.median)
     }
+}
+
+/// In Markdown, as the manual has them.
+pub fn table(header: impl Into<Row>) -> Table {
+    let mut table = Table::new();
+    table.load_preset(presets::ASCII_MARKDOWN).set_header(header);
+    table
 }
 
 /// A quick run is too small to say.

@@ -10,12 +10,13 @@ use anyhow::Context;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use saltgate_admin::{Client, NewCredit, NewKey, NewTenant};
-use saltgate_control::cluster::Port;
 use saltgate_core::money::Money;
+use saltgate_net::child::Port;
 use serde::Deserialize;
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::client::http;
 use crate::engine::Engine;
 use crate::process::Process;
 
@@ -179,11 +180,6 @@ impl Gateway {
         let value = metrics.lines().find_map(|line| line.strip_prefix(&start)?.parse().ok());
         value.with_context(|| format!("the proxy's metrics have no {series}"))
     }
-}
-
-pub fn http() -> reqwest::Result<reqwest::blocking::Client> {
-    let trust = saltgate_net::tls::client_config(rustls::RootCertStore::empty());
-    reqwest::blocking::Client::builder().no_proxy().tls_backend_preconfigured(trust).build()
 }
 
 /// Passes on none of the settings of the shell that runs the benchmark.

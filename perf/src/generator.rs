@@ -8,7 +8,6 @@ use std::io::{BufWriter, Write};
 use std::{fmt, path::Path};
 
 use anyhow::ensure;
-use comfy_table::{Table, presets};
 use rand::seq::SliceRandom;
 use serde::Serialize;
 use tempfile::NamedTempFile;
@@ -16,7 +15,7 @@ use tempfile::NamedTempFile;
 use self::clients::{Client, Clients, Work};
 use crate::cores::{Cores, pin_process};
 use crate::engine::Engine;
-use crate::figure::{Figure, verdict};
+use crate::figure::{Figure, table, verdict};
 
 const FRAMES_PER_S: u32 = 25;
 const TARGET_RATIO: f64 = 20.0;
@@ -64,12 +63,7 @@ pub fn run(saltgate: &Path, guidellm: &Path, quick: bool) -> anyhow::Result<Repo
     pin_process(std::process::id(), cores.load)?;
     let [paced, slow, instant] =
         [Engine::paced(saltgate, FRAMES_PER_S)?, Engine::paced(saltgate, 1)?, Engine::instant(saltgate)?];
-    let of = |engine: &Engine| Clients {
-        saltgate,
-        guidellm,
-        url: format!("http://{}", engine.address),
-        core: Some(cores.subject),
-    };
+    let of = |engine: &Engine| Clients { saltgate, guidellm, url: engine.url(), core: Some(cores.subject) };
     Ok(Report {
         quick,
         engine: "simulated",
@@ -135,8 +129,7 @@ impl fmt::Display for Report {
         let ([ours, theirs], crowd, [few, many]) = (&self.frames_per_cpu_s, &self.crowd, self.trace_mib);
         let (ratio, Sizes { open_streams, trace_rows, .. }) = (ours.median / theirs.median, self.sizes);
         let holds = crowd.most_open >= open_streams.into() && !crowd.was_bottleneck;
-        let mut table = Table::new();
-        table.load_preset(presets::ASCII_MARKDOWN).set_header(["", "Measured", "Target"]);
+        let mut table = table(["", "Measured", "Target"]);
         table.add_row(["Frames a CPU-second, guidellm", &format!("{theirs:.0}")]);
         table.add_row([
             "Frames a CPU-second, saltgate loadgen",

@@ -1,5 +1,6 @@
 //! Measures the gateway's own cost. `docs/performance.md` gives the method and the figures.
 
+mod client;
 mod cores;
 mod engine;
 mod figure;

@@ -5,6 +5,8 @@ use saltgate_control::db;
 use saltgate_core::key::{API_KEY_PREFIX, KeyHash, generate_secret};
 use secrecy::ExposeSecret;
 
+use crate::client::runtime;
+
 const TENANTS: &str = "INSERT INTO tenants (id) SELECT DISTINCT unnest($1::text[])";
 const TRUST_GROUPS: &str =
     "INSERT INTO trust_groups (id, tenant) SELECT * FROM unnest($1::text[], $2::text[])";
@@ -40,7 +42,7 @@ impl Population {
                 }
             }
         }
-        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        runtime()?.block_on(async {
             let mut client = db::connect(database_url).await?;
             let transaction = client.transaction().await?;
             transaction.execute(TENANTS, &[&tenants]).await?;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use nix::sys::signal::Signal;
-use saltgate_control::cluster::{self, Port};
+use saltgate_net::child::{Port, spawn_tied, stop};
 use tempfile::NamedTempFile;
 
 const WAIT_LIMIT: Duration = Duration::from_secs(120);
@@ -27,7 +27,7 @@ impl Process {
         let output = NamedTempFile::new()?;
         command.stdout(output.as_file().try_clone()?).stderr(output.as_file().try_clone()?);
         let cannot_start = format!("cannot start {}", command.get_program().display());
-        Ok(Self { name, child: cluster::spawn_tied(command, Signal::SIGTERM).context(cannot_start)?, output })
+        Ok(Self { name, child: spawn_tied(command, Signal::SIGTERM).context(cannot_start)?, output })
     }
 
     pub fn pid(&self) -> u32 {
@@ -79,7 +79,7 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        cluster::stop([&mut self.child], Signal::SIGTERM, STOP_LIMIT);
+        stop([&mut self.child], Signal::SIGTERM, STOP_LIMIT);
     }
 }
 

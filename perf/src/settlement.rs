@@ -14,6 +14,7 @@ use saltgate_control::leadership::Candidate;
 use saltgate_core::money::Money;
 use serde::Serialize;
 
+use crate::client::runtime;
 use crate::cores::{Cores, pin_process};
 use crate::figure::{Figure, verdict};
 use crate::procfs::children_cpu_time;
@@ -92,8 +93,7 @@ fn with_server<T>(
     pin_process(std::process::id(), cores.subject)?;
     let server = cluster.start()?;
     pin_process(std::process::id(), cores.load)?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(work(server.url()))
+    runtime()?.block_on(work(server.url()))
 }
 
 async fn settle(url: &str, size: Size) -> anyhow::Result<Round> {

@@ -9,12 +9,11 @@ pub mod saturation;
 use std::fmt;
 use std::path::Path;
 
-use comfy_table::{Table, presets};
 use saltgate_core::timing::Timing;
 use serde::Serialize;
 
 use crate::engine::Engine;
-use crate::figure::verdict;
+use crate::figure::{table, verdict};
 use crate::gateway::Gateway;
 
 const PROXIES: usize = 2;
@@ -71,8 +70,7 @@ impl Findings {
 
 impl fmt::Display for Findings {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let mut table = Table::new();
-        table.load_preset(presets::ASCII_MARKDOWN).set_header(["", "Result", "Target"]);
+        let mut table = table(["", "Result", "Target"]);
         for &Finding { ref name, value, target } in &self.figures {
             let judged = target.map(|target| match target {
                 Target::AtLeast(least) => (format!("at least {least}"), value >= least),

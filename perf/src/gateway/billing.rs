@@ -7,6 +7,7 @@ use saltgate_core::usage::Outcome;
 use saltgate_loadgen::Tokens;
 
 use super::Gateway;
+use crate::client::runtime;
 use crate::traffic::Served;
 
 /// Input, output and cached, per million tokens. `cost` has the same, per token.
@@ -18,7 +19,7 @@ fn cost(Tokens { prompt, cached, completion }: Tokens) -> Money {
 
 impl Gateway {
     pub fn journal_rows(&self) -> anyhow::Result<i64> {
-        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        runtime()?.block_on(async {
             let client = saltgate_control::db::connect(self.database_url()).await?;
             Ok(client.query_one("SELECT count(*) FROM journal", &[]).await?.try_get(0)?)
         })

@@ -2,12 +2,11 @@
 
 use std::{fmt, path::Path};
 
-use comfy_table::{Table, presets};
 use rand::seq::SliceRandom;
 use serde::Serialize;
 
 use super::clients::{Client, Clients, Work};
-use crate::figure::{Figure, verdict};
+use crate::figure::{Figure, table, verdict};
 
 const TOLERANCE: f64 = 0.1;
 /// One stream: with more, a request's wait depends on where in the engine's step it arrives.
@@ -44,14 +43,8 @@ pub fn run(saltgate: &Path, guidellm: &Path, url: &str, quick: bool) -> anyhow::
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let mut table = Table::new();
-        table.load_preset(presets::ASCII_MARKDOWN);
-        table.set_header([
-            "Median, ms",
-            "saltgate loadgen",
-            "guidellm",
-            "Within 10%, or guidellm's own range",
-        ]);
+        let mut table =
+            table(["Median, ms", "saltgate loadgen", "guidellm", "Within 10%, or guidellm's own range"]);
         for (name, [ours, theirs]) in
             [("Time to first token", &self.ttft_ms), ("Time per token", &self.tpot_ms)]
         {

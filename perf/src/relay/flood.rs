@@ -10,6 +10,7 @@ use saltgate_loadgen::Server;
 use saltgate_net::tls;
 use serde_json::Value;
 
+use crate::client::runtime;
 use crate::traffic::{Traffic, tokens_of};
 
 pub const CLIENTS: usize = 32;
@@ -51,7 +52,6 @@ impl Flood<'_> {
             }
             Ok(())
         };
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        runtime.block_on(try_join_all((0..CLIENTS).map(|_| be_a_client()))).map(drop)
+        runtime()?.block_on(try_join_all((0..CLIENTS).map(|_| be_a_client()))).map(drop)
     }
 }

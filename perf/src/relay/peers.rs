@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, ensure};
-use saltgate_control::cluster::Port;
+use saltgate_net::child::Port;
 use serde_json::json;
 use tempfile::TempDir;
 

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use comfy_table::{Table, presets};
+use comfy_table::Table;
 use serde::Serialize;
 
 use super::measure::Measure::{self, *};
 use super::measure::Samples;
 use super::targets::{self, Verdict};
 use super::{Sizes, Subject, chart};
-use crate::figure::{rounded, verdict};
+use crate::figure::{self, rounded, verdict};
 
 const STREAMS: [(&str, Measure); 7] = [
     ("CPU µs a frame", FrameCpuUs),
@@ -53,8 +53,8 @@ fn table<'a>(
     header: impl IntoIterator<Item = &'a str>,
     rows: impl IntoIterator<Item = Vec<String>>,
 ) -> Table {
-    let mut table = Table::new();
-    table.load_preset(presets::ASCII_MARKDOWN).set_header(Vec::from_iter(header)).add_rows(rows);
+    let mut table = figure::table(Vec::from_iter(header));
+    table.add_rows(rows);
     table
 }
 

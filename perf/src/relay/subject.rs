@@ -100,7 +100,7 @@ impl Bench<'_> {
         let identity = Some(&self.identity).filter(|_| subject.is_tls());
         let (mut gateway, mut peer, mut keys) = (None, None, Vec::new());
         let (url, pid) = if subject == Subject::Direct {
-            (format!("http://{}", self.engine.address), None)
+            (self.engine.url(), None)
         } else if subject.is_ours() {
             let mut settings = vec![format!("proxy.relay.driver={}", subject.driver())];
             settings.extend(identity.iter().flat_map(|identity| identity.settings()));

@@ -2,12 +2,11 @@
 
 use std::fmt;
 
-use comfy_table::{Table, presets};
 use saltgate_loadgen::Latency;
 use serde::Serialize;
 
 use super::{ACTIVE_PERIOD_S, Measured, Sizes};
-use crate::figure::verdict;
+use crate::figure::{table, verdict};
 
 const TARGET_START_S: f64 = 5.0;
 const TARGET_FIRST_REQUEST_MS: f64 = 10.0;
@@ -33,8 +32,7 @@ impl fmt::Display for Report {
         let Sizes { active_tenants, keys_per_active_tenant, cold_tenants, .. } = self.sizes;
         let Measured { first_request_ms, second_request_ms, new_start_s, restart_s, proxy_mib } =
             &self.measured;
-        let mut table = Table::new();
-        table.load_preset(presets::ASCII_MARKDOWN).set_header(["", "Median", "Target"]);
+        let mut table = table(["", "Median", "Target"]);
         for (name, start) in [("Start of a new proxy, s", new_start_s), ("Restart of a proxy, s", restart_s)]
         {
             let verdict = verdict(self.quick, start.median <= TARGET_START_S);

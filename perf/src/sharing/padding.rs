@@ -13,9 +13,9 @@ use saltgate_core::timing::Timing;
 use serde_json::{Value, json};
 
 use super::classifier::{self, Observed};
-use super::{Findings, Target, engines, gateway, replay};
+use super::{Findings, Target, engines, gateway};
+use crate::client::{async_http, http, runtime};
 use crate::engine::TIMED_MODEL;
-use crate::gateway::http;
 
 const WORDS: usize = 120;
 const AT_ONCE: usize = 24;
@@ -132,8 +132,8 @@ fn reply(difference: Difference, is_second: bool, random: &mut SmallRng) -> Valu
 }
 
 fn listen(urls: &[String], key: &str, replies: usize) -> anyhow::Result<Vec<Heard>> {
-    replay::runtime()?.block_on(async {
-        let client = replay::client()?;
+    runtime()?.block_on(async {
+        let client = async_http()?;
         let hear = async |number: usize| {
             // Streams that started in step would stay in step with the padding's ticks.
             tokio::time::sleep(Duration::from_millis(rand::random_range(0..200))).await;

@@ -15,6 +15,7 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
+use crate::client::{async_http, runtime};
 use crate::engine::TIMED_MODEL;
 
 /// Given the tenant, the request's number and each URL's open requests, it names a URL.
@@ -43,16 +44,6 @@ pub struct Sample {
     pub is_shed: bool,
     /// Anything else that went wrong.
     pub failure: Option<String>,
-}
-
-pub fn client() -> reqwest::Result<reqwest::Client> {
-    let trust = saltgate_net::tls::client_config(rustls::RootCertStore::empty());
-    let builder = reqwest::Client::builder().no_proxy().pool_idle_timeout(Duration::from_secs(4));
-    builder.tls_backend_preconfigured(trust).build()
-}
-
-pub fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()
 }
 
 /// Completions of the timed model, which are streamed.
@@ -84,7 +75,7 @@ async fn send_all(
     window: Range<Duration>,
 ) -> anyhow::Result<Vec<Sample>> {
     let Traffic { plan, urls, policy, voice } = traffic;
-    let (client, mut source, mut requests) = (client()?, Source::new(plan)?, JoinSet::new());
+    let (client, mut source, mut requests) = (async_http()?, Source::new(plan)?, JoinSet::new());
     let (clients, end) = (Arc::new(Semaphore::new(plan.concurrency)), origin + window.end);
     let open: Arc<[AtomicU64]> = urls.iter().map(|_| AtomicU64::new(0)).collect();
     while let Some(conversation) = source.next(origin.elapsed()) {

@@ -14,8 +14,9 @@ use serde_json::{Value, json};
 
 use super::replay::{self, Policy, ROUND_ROBIN, Sample, Traffic};
 use super::{Findings, Target, engines, gateway};
+use crate::client::http;
 use crate::engine::{Engine, TIMED_MODEL};
-use crate::gateway::{Gateway, http};
+use crate::gateway::Gateway;
 use crate::relay::peers::Peers;
 
 const REPLICAS: usize = 8;
