@@ -9,9 +9,6 @@ use crate::db::{self, Client};
 
 /// Of each check's faults, this many are described.
 const MAX_FINDINGS: usize = 20;
-/// Postgres's class of errors about values, such as text that is no number.
-const DATA_EXCEPTION: &str = "22";
-
 /// The views that every check may read.
 const VIEWS: &str = include_str!("audit/views.sql");
 
@@ -105,7 +102,7 @@ async fn faults(db: &Client, query: &str) -> Result<(i64, Vec<String>), db::Erro
             let count = rows.first().map(|row| row.try_get(1)).transpose()?.unwrap_or(0);
             Ok((count, rows.iter().map(|row| row.try_get(0)).collect::<Result<_, _>>()?))
         }
-        Err(error) if error.state().is_some_and(|state| state.code().starts_with(DATA_EXCEPTION)) => {
+        Err(error) if error.is_about_a_value() => {
             db.batch_execute("ROLLBACK TO checks").await?;
             Ok((1, vec![format!("a row cannot be read ({error})")]))
         }

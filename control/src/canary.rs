@@ -6,7 +6,7 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use saltgate_admin::{Isolation, ProxySalts};
+use saltgate_admin::{Isolation, ProxySalts, ProxyState};
 use saltgate_core::isolation::{Errand, Finding, Verdict};
 use serde_json::json;
 use tokio::{
@@ -18,8 +18,8 @@ use tokio::{
 use self::findings::Target;
 use crate::{
     admin::Leader,
-    registry::{self, pools},
-    sync::{ProxyState, ProxyStatus},
+    registry::{self, engines},
+    sync::ProxyStatus,
 };
 
 const ACTOR: &str = "canary";
@@ -174,7 +174,7 @@ async fn record(
     if let Some(evidence) = leak {
         tracing::error!(pool, engine, "the engine shares its cache across trust groups, and is taken out");
         let mut edit = leader.begin().await?;
-        pools::mark_leaking(&mut edit, engine, &evidence).await?;
+        engines::mark_leaking(&mut edit, engine, &evidence).await?;
         edit.publish().await?;
     }
     Ok(())

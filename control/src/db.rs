@@ -16,6 +16,8 @@ pub use values::Sql;
 
 /// Raised by the SQL function `fence`.
 const DEPOSED_STATE: &str = "SG001";
+/// Postgres's class of errors about values, such as text that is no number.
+const DATA_EXCEPTION: &str = "22";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -37,7 +39,7 @@ pub enum Error {
 impl Error {
     /// Whether Postgres cannot hold a value that it was given.
     pub fn is_about_a_value(&self) -> bool {
-        self.state().is_some_and(|state| state.code().starts_with("22"))
+        self.state().is_some_and(|state| state.code().starts_with(DATA_EXCEPTION))
     }
 
     /// Postgres's code for the error, if Postgres raised it.

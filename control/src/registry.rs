@@ -9,6 +9,7 @@ pub mod catalog;
 mod check;
 mod dedication;
 mod edit;
+pub mod engines;
 pub mod gate_runs;
 mod items;
 pub mod keys;

@@ -1,4 +1,4 @@
-//! Money, the roster of proxies and the counts of shed requests, as Postgres holds them.
+//! Money, the roster of proxies, their loads of the master secret and the counts of shed requests, as Postgres holds them.
 
 pub(crate) mod books;
 pub mod funds;

@@ -201,6 +201,7 @@ pub struct Throughput {
     pub running: f64,
 }
 
+// Not a flattened `NewDecision`: the schema of that one forbids further fields, such as `id` and `at`.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Decision {
     pub id: i64,

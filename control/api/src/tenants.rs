@@ -63,8 +63,6 @@ pub enum TenantStatus {
 }
 
 impl TenantStatus {
-    pub const ALL: [Self; 4] = [Self::Active, Self::Suspended, Self::Closing, Self::Closed];
-
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Active => "active",

@@ -5,6 +5,7 @@ use std::{collections::HashMap, slice};
 use axum::Json;
 use saltgate_admin::{
     Changed, EngineChange, EngineView, NewEngine, NewPool, NewReservation, Page, PageQuery, Pool, PoolChange,
+    ProxyState,
 };
 use utoipa_axum::routes;
 
@@ -15,8 +16,7 @@ use super::{
 };
 use crate::{
     changes::Operation,
-    registry::{pools, reservations},
-    sync::ProxyState,
+    registry::{engines, pools, reservations},
 };
 
 pub fn routes() -> Routes {
@@ -101,7 +101,7 @@ async fn delete_pool(leader: Leader, Named(id): Named) -> Reply<Pool> {
     responses((status = 200, body = Changed<Pool>)))]
 async fn add_engine(leader: Leader, Named(id): Named, Body(new): Body<NewEngine>) -> Reply<Pool> {
     let mut edit = leader.begin().await?;
-    let pool = pools::add_engine(&mut edit, &id, &new).await?;
+    let pool = engines::add(&mut edit, &id, &new).await?;
     with_reports(&leader, edit.commit(pool).await?).await
 }
 
@@ -114,7 +114,7 @@ async fn change_engine(
     Body(change): Body<EngineChange>,
 ) -> Reply<Pool> {
     let mut edit = leader.begin().await?;
-    let pool = pools::change_engine(&mut edit, &id, &url, change).await?;
+    let pool = engines::change(&mut edit, &id, &url, change).await?;
     with_reports(&leader, edit.commit(pool).await?).await
 }
 
@@ -122,7 +122,7 @@ async fn change_engine(
 #[utoipa::path(delete, path = "/pools/{id}/engines/{url}", responses((status = 200, body = Changed<Pool>)))]
 async fn remove_engine(leader: Leader, Named((id, url)): Named<(String, String)>) -> Reply<Pool> {
     let mut edit = leader.begin().await?;
-    let pool = pools::remove_engine(&mut edit, &id, &url).await?;
+    let pool = engines::remove(&mut edit, &id, &url).await?;
     with_reports(&leader, edit.commit(pool).await?).await
 }
 
@@ -130,7 +130,7 @@ async fn remove_engine(leader: Leader, Named((id, url)): Named<(String, String)>
 #[utoipa::path(post, path = "/pools/{id}/engines/{url}/readmit", responses((status = 200, body = Changed<Pool>)))]
 async fn readmit_engine(leader: Leader, Named((id, url)): Named<(String, String)>) -> Reply<Pool> {
     let mut edit = leader.begin().await?;
-    let pool = pools::readmit_engine(&mut edit, &id, &url).await?;
+    let pool = engines::readmit(&mut edit, &id, &url).await?;
     with_reports(&leader, edit.commit(pool).await?).await
 }
 

@@ -1,7 +1,7 @@
 //! Routes for the proxies that control knows.
 
 use axum::Json;
-use saltgate_admin::{Changed, Page, PageQuery, Proxy, ProxyState};
+use saltgate_admin::{Changed, Page, PageQuery, Proxy};
 use saltgate_core::ids::ProxyId;
 use serde_json::json;
 use utoipa_axum::routes;
@@ -12,10 +12,7 @@ use super::{
     extract::{Named, Options},
     leader::{Found, Reply},
 };
-use crate::{
-    registry::{Error, Paging},
-    sync,
-};
+use crate::registry::{Error, Paging};
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(list_proxies)).routes(routes!(forget_proxy))
@@ -49,15 +46,6 @@ async fn forget_proxy(leader: Leader, Named(id): Named) -> Reply<Proxy> {
 }
 
 async fn known(leader: &Leader) -> Vec<Proxy> {
-    let proxies = leader.hub.proxies().await.into_iter().map(|status| Proxy {
-        id: status.id.0,
-        name: status.name,
-        state: match status.state {
-            sync::ProxyState::Connected => ProxyState::Connected,
-            sync::ProxyState::CatchingUp => ProxyState::CatchingUp,
-            sync::ProxyState::Unreachable => ProxyState::Unreachable,
-            sync::ProxyState::Lapsed => ProxyState::Lapsed,
-        },
-    });
-    proxies.collect()
+    let proxies = leader.hub.proxies().await.into_iter();
+    proxies.map(|status| Proxy { id: status.id.0, name: status.name, state: status.state }).collect()
 }

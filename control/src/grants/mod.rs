@@ -17,6 +17,7 @@ mod tests;
 use std::{collections::VecDeque, mem};
 
 use jiff::civil::Date;
+pub use saltgate_admin::ProxyState;
 use saltgate_core::{
     catalog::{Account, Item},
     ids::{ProxyId, RunId},
@@ -28,7 +29,7 @@ use saltgate_core::{
 pub use self::{
     action::{Action, Done, Job, Member},
     funds::{Funds, KeySpend},
-    roster::{ProxyState, ProxyStatus},
+    roster::ProxyStatus,
 };
 use self::{publisher::Publisher, roster::Roster, tenants::Tenants};
 

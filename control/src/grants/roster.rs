@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use saltgate_admin::ProxyState;
 use saltgate_core::{
     ids::{ProxyId, RunId},
     salt::fingerprints_agree,
@@ -44,17 +45,6 @@ struct Peer {
     /// Whether this leader has learnt all that it holds.
     reported: bool,
     applied: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ProxyState {
-    Connected,
-    /// It has a session, and is taking the catalog or replaying its spool.
-    CatchingUp,
-    /// It has a lease and no session.
-    Unreachable,
-    /// Its lease has lapsed. It is dead, or serving in degraded mode.
-    Lapsed,
 }
 
 #[derive(Clone, Debug)]

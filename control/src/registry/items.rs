@@ -1,14 +1,15 @@
 //! The registry as proxies are told it.
 
+use saltgate_admin::{SIDECAR_PORT, Sizing};
 use saltgate_core::{
-    catalog::{Adapter, DatedPrices, Item, Key, Limits, Model, Tenant},
+    catalog::{Adapter, DatedPrices, Engine, Item, Key, Limits, Model, Pool, Tenant, Watermarks},
     key::KeyHash,
     money::Prices,
     time::UnixMs,
 };
 use tokio_postgres::{Row, types::ToSql};
 
-use super::{Error, Result, adapters, keys::read_scopes, limits, models, pools};
+use super::{Error, Result, adapters, keys::read_scopes, limits, models, pools, reservations};
 use crate::{
     db::{self, Client, Sql},
     leadership::Term,
@@ -27,8 +28,8 @@ async fn everything(db: &Client, now: UnixMs) -> Result<Vec<Item>> {
     for row in db.query("SELECT digest, bundle FROM tokenizers", &[]).await? {
         items.push(Item::Tokenizer { digest: row.try_get(0)?, bundle: row.try_get::<_, &str>(1)?.into() });
     }
-    for pool in pools::select(db, "", &[]).await? {
-        items.push(pools::item(&pool)?);
+    for stored in pools::select(db, "", &[]).await? {
+        items.push(pool(&stored)?);
     }
     for stored in models::select(db, "", &[]).await? {
         items.extend(model_and_adapters(db, stored, now).await?);
@@ -36,6 +37,34 @@ async fn everything(db: &Client, now: UnixMs) -> Result<Vec<Item>> {
     items.extend(tenants(db, "true", &[]).await?);
     items.extend(keys(db, "true", &[]).await?);
     Ok(items)
+}
+
+/// An engine that has leaked is left out, so each proxy proves it afresh when it is readmitted.
+pub(super) fn pool(pool: &saltgate_admin::Pool) -> Result<Item> {
+    let engines = pool
+        .engines
+        .iter()
+        .filter(|engine| engine.leaked_at.is_none())
+        .map(|engine| Engine { url: engine.url.clone(), draining: engine.draining });
+    Ok(Item::Pool(Pool {
+        id: pool.id.parse()?,
+        engines: engines.collect(),
+        owner: pool.owner.as_deref().map(str::parse).transpose()?,
+        models: pool.models.clone(),
+        watermarks: Watermarks {
+            waiting: pool.max_waiting,
+            kv_percent: pool.max_kv_percent,
+            max_replicas: pool.sizing().map_or(pool.max_replicas, |Sizing { replicas, .. }| {
+                (replicas.min < replicas.max).then_some(replicas.max)
+            }),
+        },
+        metrics_port: pool.kubernetes.as_ref().map(|_| SIDECAR_PORT).or(pool.metrics_port),
+        wake_wait_ms: pool
+            .sizing()
+            .filter(Sizing::wakes)
+            .map(|sizing| sizing.scaling.wake_wait_seconds * 1_000),
+        reservations: pool.reservations.iter().map(reservations::item).collect::<Result<_>>()?,
+    }))
 }
 
 /// The tenants `t` that meet `condition` and are not closed.

@@ -1,21 +1,16 @@
-//! Pools, and the engines in them.
+//! Pools: their settings, and what must hold of one after any change.
 
-use saltgate_admin::{
-    Claim, Demand, Engine, EngineChange, NewEngine, NewPool, Page, Pool, PoolChange, PoolCondition,
-    SIDECAR_PORT, Sizing,
-};
-use saltgate_core::{
-    catalog::{self, Item},
-    ids::PoolId,
-};
+use saltgate_admin::{Claim, Demand, Engine, NewPool, Page, Pool, PoolChange, PoolCondition, Sizing};
+use saltgate_core::{catalog::Item, ids::PoolId};
 use serde_json::json;
 use tokio_postgres::{
     Row,
     types::{Json, ToSql},
 };
-use url::Url;
 
-use super::{Edit, Error, Paging, Result, check, dedication, read_word, reservations, scaling};
+use super::{
+    Edit, Error, Paging, Result, check, dedication, engines, items, read_word, reservations, scaling,
+};
 use crate::db::Client;
 
 /// Every change of a pool sends all its engines to every proxy.
@@ -79,34 +74,6 @@ fn read(row: &Row) -> Result<Pool> {
     })
 }
 
-/// An engine that has leaked is left out, so each proxy proves it afresh when it is readmitted.
-pub(super) fn item(pool: &Pool) -> Result<Item> {
-    let engines = pool
-        .engines
-        .iter()
-        .filter(|engine| engine.leaked_at.is_none())
-        .map(|engine| catalog::Engine { url: engine.url.clone(), draining: engine.draining });
-    Ok(Item::Pool(catalog::Pool {
-        id: pool.id.parse()?,
-        engines: engines.collect(),
-        owner: pool.owner.as_deref().map(str::parse).transpose()?,
-        models: pool.models.clone(),
-        watermarks: catalog::Watermarks {
-            waiting: pool.max_waiting,
-            kv_percent: pool.max_kv_percent,
-            max_replicas: pool.sizing().map_or(pool.max_replicas, |Sizing { replicas, .. }| {
-                (replicas.min < replicas.max).then_some(replicas.max)
-            }),
-        },
-        metrics_port: pool.kubernetes.as_ref().map(|_| SIDECAR_PORT).or(pool.metrics_port),
-        wake_wait_ms: pool
-            .sizing()
-            .filter(Sizing::wakes)
-            .map(|sizing| sizing.scaling.wake_wait_seconds * 1_000),
-        reservations: pool.reservations.iter().map(reservations::item).collect::<Result<_>>()?,
-    }))
-}
-
 pub async fn get(db: &Client, id: &str) -> Result<Pool> {
     select(db, "WHERE id = $1", &[&id]).await?.pop().ok_or_else(|| Error::NotFound("pool", id.into()))
 }
@@ -119,7 +86,7 @@ pub async fn list(db: &Client, paging: &Paging) -> Result<Page<Pool>> {
 
 pub async fn create(edit: &mut Edit, new: &NewPool) -> Result<Pool> {
     let id = new.id.parse::<PoolId>().map(|_| new.id.as_str())?;
-    let urls = new.engines.iter().map(|url| origin(url)).collect::<Result<Vec<_>>>()?;
+    let urls = new.engines.iter().map(|url| engines::origin(url)).collect::<Result<Vec<_>>>()?;
     let insert = "INSERT INTO pools (id, class) VALUES ($1, $2) ON CONFLICT DO NOTHING";
     if edit.db.execute(insert, &[&id, &new.class.as_str()]).await? == 0 {
         return Err(Error::Conflict(format!("the pool {id:?} exists already")));
@@ -188,59 +155,6 @@ pub async fn delete(edit: &mut Edit, id: &str) -> Result<Pool> {
     Ok(pool)
 }
 
-pub async fn add_engine(edit: &mut Edit, id: &str, new: &NewEngine) -> Result<Pool> {
-    get(&edit.db, id).await?;
-    let url = origin(&new.url)?;
-    let insert = "INSERT INTO engines (pool, url) VALUES ($1, $2) ON CONFLICT (pool, url) DO UPDATE SET draining = false";
-    edit.db.execute(insert, &[&id, &url]).await?;
-    edit.audit("engine.add", None, id, &json!({"url": url})).await?;
-    announce(edit, id).await
-}
-
-pub async fn change_engine(edit: &mut Edit, id: &str, url: &str, change: EngineChange) -> Result<Pool> {
-    let url = member(&edit.db, id, url).await?;
-    let update = "UPDATE engines SET draining = $3 WHERE pool = $1 AND url = $2";
-    edit.db.execute(update, &[&id, &url, &change.draining]).await?;
-    edit.audit("engine.change", None, id, &json!({"url": url, "draining": change.draining})).await?;
-    announce(edit, id).await
-}
-
-pub async fn remove_engine(edit: &mut Edit, id: &str, url: &str) -> Result<Pool> {
-    let url = member(&edit.db, id, url).await?;
-    edit.db.execute("DELETE FROM engines WHERE pool = $1 AND url = $2", &[&id, &url]).await?;
-    edit.audit("engine.remove", None, id, &json!({"url": url})).await?;
-    announce(edit, id).await
-}
-
-/// Takes the engine out of every pool that lists it.
-pub async fn mark_leaking(edit: &mut Edit, url: &str, evidence: &serde_json::Value) -> Result<()> {
-    let mark = "UPDATE engines SET leaked_at = now() WHERE url = $1 AND leaked_at IS NULL RETURNING pool";
-    for row in edit.db.query(mark, &[&url]).await? {
-        let id = row.try_get(0)?;
-        edit.audit("engine.leak", None, id, evidence).await?;
-        announce(edit, id).await?;
-    }
-    Ok(())
-}
-
-pub async fn readmit_engine(edit: &mut Edit, id: &str, url: &str) -> Result<Pool> {
-    let url = member(&edit.db, id, url).await?;
-    let clear = "UPDATE engines SET leaked_at = NULL WHERE pool = $1 AND url = $2 AND leaked_at IS NOT NULL";
-    if edit.db.execute(clear, &[&id, &url]).await? > 0 {
-        edit.audit("engine.readmit", None, id, &json!({"url": url})).await?;
-    }
-    announce(edit, id).await
-}
-
-async fn member(db: &Client, id: &str, url: &str) -> Result<String> {
-    let (pool, url) = (get(db, id).await?, origin(url)?);
-    if pool.engines.iter().any(|engine| engine.url == url) {
-        Ok(url)
-    } else {
-        Err(Error::NotFound("engine in this pool at", url))
-    }
-}
-
 /// Every change of a pool ends here, so what this checks always holds.
 pub(super) async fn announce(edit: &mut Edit, id: &str) -> Result<Pool> {
     let pool = get(&edit.db, id).await?;
@@ -252,57 +166,6 @@ pub(super) async fn announce(edit: &mut Edit, id: &str) -> Result<Pool> {
     if pool.sizing().is_none() {
         reservations::check(&pool)?;
     }
-    edit.items.push(item(&pool)?);
+    edit.items.push(items::pool(&pool)?);
     Ok(pool)
-}
-
-/// The one spelling of an engine's address. The error does not quote it, since it may hold a password.
-pub(super) fn origin(text: &str) -> Result<String> {
-    let invalid =
-        |fault| Error::Invalid(format!("an engine's URL is http[s]://HOST:PORT, and this one {fault}"));
-    let url = Url::parse(text).map_err(|_| invalid("is not of that form"))?;
-    if !matches!(url.scheme(), "http" | "https") {
-        Err(invalid("does not start with http:// or https://"))
-    } else if !url.username().is_empty() || url.password().is_some() {
-        Err(invalid("has a user name or a password"))
-    } else if !matches!(url.path(), "/" | "/v1" | "/v1/") || url.query().is_some() || url.fragment().is_some()
-    {
-        Err(invalid("has a path, a query or a fragment"))
-    } else if let (Some(host), Some(port @ 1..)) = (url.host_str(), url.port_or_known_default()) {
-        Ok(format!("{}://{host}:{port}", url.scheme()))
-    } else {
-        Err(invalid("has port 0"))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_engine_has_one_spelling() {
-        for (text, expected) in [
-            ("http://GPU-1:8000/v1/", "http://gpu-1:8000"),
-            ("http://gpu-1", "http://gpu-1:80"),
-            ("HTTPS://gpu-1", "https://gpu-1:443"),
-            ("http://[::1]:8000/", "http://[::1]:8000"),
-        ] {
-            assert_eq!(origin(text).unwrap(), expected);
-        }
-    }
-
-    #[test]
-    fn what_is_wrong_with_a_url_is_named() {
-        for (text, fault) in [
-            ("gpu-1:8000", "does not start with http://"),
-            ("127.0.0.1:8000", "is not of that form"),
-            ("ftp://gpu-1", "does not start with http://"),
-            ("http://me:hunter2@gpu-1", "password"),
-            ("http://gpu-1/engine", "path"),
-            ("http://gpu-1:0", "port 0"),
-        ] {
-            let message = origin(text).unwrap_err().to_string();
-            assert!(message.contains(fault) && !message.contains("hunter2"), "{text}: {message}");
-        }
-    }
 }

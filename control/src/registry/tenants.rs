@@ -5,8 +5,10 @@ use saltgate_core::{catalog::Item, ids::TenantId, money::Money, time::UnixMs};
 use serde_json::json;
 use tokio_postgres::{Row, types::ToSql};
 
-use super::{Edit, Error, Paging, Result, check, items, keys, limits, reservations, tiers};
-use crate::db::{self, Client, Sql};
+use super::{
+    Edit, Error, Paging, Result, adapters, check, items, keys, limits, read_word, reservations, tiers,
+};
+use crate::db::{Client, Sql};
 
 const MAX_REASON_BYTES: usize = 1000;
 
@@ -31,7 +33,7 @@ fn read(row: &Row) -> Result<Tenant> {
         tier: row.try_get("tier")?,
         padding: row.try_get("padding")?,
         tester: row.try_get("tester")?,
-        status: read_status(row)?,
+        status: read_word(row, "status")?,
         limits: limits::read(row)?,
         own_limits: row.try_get("own_limits")?,
         balance: money("balance")?,
@@ -39,12 +41,6 @@ fn read(row: &Row) -> Result<Tenant> {
         month_spent: money("month_spent")?,
         created_at: row.try_get("created_at")?,
     })
-}
-
-fn read_status(row: &Row) -> Result<TenantStatus> {
-    let name: &str = row.try_get("status")?;
-    let status = TenantStatus::ALL.into_iter().find(|status| status.as_str() == name);
-    Ok(status.ok_or_else(|| db::Error::Corrupt(format!("the tenant status {name:?}")))?)
 }
 
 pub async fn get(db: &Client, id: &str, now: UnixMs) -> Result<Tenant> {
@@ -60,7 +56,7 @@ pub async fn list(db: &Client, paging: &Paging, now: UnixMs) -> Result<Page<Tena
 
 pub async fn status(db: &Client, id: &str) -> Result<TenantStatus> {
     let row = db.query_opt("SELECT status FROM tenants WHERE id = $1", &[&id]).await?;
-    read_status(&row.ok_or_else(|| Error::NotFound("tenant", id.into()))?)
+    read_word(&row.ok_or_else(|| Error::NotFound("tenant", id.into()))?, "status")
 }
 
 pub async fn ensure_open(db: &Client, id: &str) -> Result<()> {
@@ -115,7 +111,7 @@ pub async fn begin_closing(edit: &mut Edit, id: &str, close: &CloseTenant) -> Re
     if edit.db.execute(update, &[&id]).await? > 0 {
         let revoked_keys = keys::revoke_all(edit, id).await?;
         reservations::release_all(edit, id).await?;
-        super::adapters::delete_all(edit, id).await?;
+        adapters::delete_all(edit, id).await?;
         let detail = json!({"reason": close.reason, "revoked_keys": revoked_keys});
         edit.audit("tenant.close", Some(id), id, &detail).await?;
     }

@@ -1,4 +1,4 @@
-//! The methods for revisions, lifecycle, change control and the canary.
+//! The methods for the catalog, revisions, lifecycle, scaling, change control and the canary.
 
 use reqwest::Method;
 use saltgate_core::revision::Digest;

@@ -1,4 +1,4 @@
-//! One method for each route. Those that return a `Vec` read every page.
+//! The methods for tenants, keys, money, usage, pools, models and proxies. Those that return a `Vec` read every page.
 
 use reqwest::Method;
 
@@ -7,10 +7,6 @@ use crate::*;
 type Result<T> = std::result::Result<T, Error>;
 
 impl Client {
-    pub fn openapi(&self) -> Result<serde_json::Value> {
-        self.bare(Method::GET, &["openapi.json"])
-    }
-
     pub fn create_tenant(&self, new: &NewTenant) -> Result<Changed<Tenant>> {
         self.post(&["tenants"], new)
     }

@@ -6,13 +6,17 @@ use saltgate_admin::{
     LifecycleChange, NewAdapter, NewEngine, NewModel, NewPool, NewPrices, PoolChange, Prices,
     file::{self, Apply, Capability, Catalog},
 };
-use saltgate_core::{catalog::Class, catalog::State, revision::Digest, time::UnixMs};
+use saltgate_core::{
+    catalog::{Class, State},
+    revision::Digest,
+    time::UnixMs,
+};
 
 use super::export;
 use crate::{
     db::Sql,
     registry::{
-        Edit, Error, Result, adapters, lifecycle, models, pools, prices, revisions, scaling,
+        Edit, Error, Result, adapters, engines, lifecycle, models, pools, prices, revisions, scaling,
         tokenizers::{self, Loaded},
     },
 };
@@ -131,15 +135,15 @@ async fn settle_pool(edit: &mut Edit, id: &str, wanted: &file::Pool) -> Result<(
     if change != PoolChange::default() {
         pools::change(edit, id, &change).await?;
     }
-    let Some(engines) = &wanted.engines else { return Ok(()) };
+    let Some(urls) = &wanted.engines else { return Ok(()) };
     scaling::refuse_claimed(&pool)?;
-    let wanted = engines.iter().map(|url| pools::origin(url)).collect::<Result<BTreeSet<_>>>()?;
+    let wanted = urls.iter().map(|url| engines::origin(url)).collect::<Result<BTreeSet<_>>>()?;
     let present = BTreeSet::from_iter(pool.engines.into_iter().map(|engine| engine.url));
     for url in wanted.difference(&present) {
-        pools::add_engine(edit, id, &NewEngine { url: url.clone() }).await?;
+        engines::add(edit, id, &NewEngine { url: url.clone() }).await?;
     }
     for url in present.difference(&wanted) {
-        pools::remove_engine(edit, id, url).await?;
+        engines::remove(edit, id, url).await?;
     }
     Ok(())
 }
