@@ -77,11 +77,6 @@ pub fn print(dir: &Path, layout: &Layout, provided: &Provided, served: usize) {
     );
 }
 
-/// One word for a POSIX shell.
 fn quote(text: &str) -> String {
-    if text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/:._-".contains(&byte)) {
-        text.to_owned()
-    } else {
-        format!("'{}'", text.replace('\'', r"'\''"))
-    }
+    shlex::try_quote(text).expect("no argument, URL or JSON holds a NUL").into_owned()
 }

@@ -8,7 +8,8 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
-use saltgate_control::cluster::{Cluster, Port};
+use saltgate_control::cluster::Cluster;
+use saltgate_net::child::Port;
 use secrecy::ExposeSecret;
 
 use super::Args;

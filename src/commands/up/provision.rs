@@ -1,30 +1,19 @@
 //! Registers the engines and their models, and a funded tenant with a key. What exists is kept.
 
-use std::collections::BTreeMap;
+mod memory;
+mod tenant;
+
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, bail, ensure};
-use saltgate_admin::{
-    Client, Model, ModelChange, NewCredit, NewKey, NewModel, NewPool, NewPrices, NewTenant, Prices,
-    TenantChange, TenantStatus, found,
-};
-use saltgate_core::{
-    catalog::State,
-    money::{self, Money},
-};
-use serde::{Deserialize, Serialize};
+use anyhow::{Context, bail};
+use saltgate_admin::{Client, Model, ModelChange, NewModel, NewPool, NewPrices, Prices, TenantChange, found};
+use saltgate_core::{catalog::State, money};
 
+use self::memory::Memory;
 use super::{discovery::Offer, launch::LaunchArgs};
-use crate::local;
 
 const DEFAULT_PRICES: &str = "0.2,0.6,0.02";
-const TENANT: &str = "demo";
-/// The tier with the highest limits, so that a first load test measures the gateway and not its refusals.
-const TIER: &str = "dedicated";
-const CREDIT: Money = Money::from_units(1000);
-const MEMORY_FILE: &str = "up.json";
-const MEMORY_FORMAT: u32 = 1;
 const MAX_POOL_STEM_BYTES: usize = 48;
 
 pub struct Order {
@@ -49,19 +38,6 @@ pub struct Registered {
     pub pool: String,
     pub state: State,
     pub prices: Option<Prices>,
-}
-
-/// What earlier runs made, to tell it from what an operator has added since.
-#[derive(Default, Serialize, Deserialize)]
-struct Memory {
-    format: u32,
-    /// Pool and URL.
-    engines: Vec<(String, String)>,
-    /// The context that each model's engines had.
-    contexts: BTreeMap<String, u32>,
-    simulated_model: Option<String>,
-    /// Id and secret.
-    key: Option<(String, String)>,
 }
 
 pub fn parse_prices(text: &str) -> anyhow::Result<Prices> {
@@ -99,7 +75,8 @@ impl Order {
             });
         }
         self.retire(&models, &mut memory)?;
-        let (tenant, key) = self.tenant_and_key(&mut memory).context("cannot make the first tenant")?;
+        let (tenant, key) =
+            tenant::with_key(&self.admin, &mut memory).context("cannot make the first tenant")?;
         if self.launch.model.is_some() && !tenant.tester {
             self.admin
                 .change_tenant(&tenant.id, &TenantChange { tester: Some(true), ..TenantChange::default() })?;
@@ -198,65 +175,11 @@ impl Order {
         }
         Ok(())
     }
-
-    fn tenant_and_key(&self, memory: &mut Memory) -> anyhow::Result<(saltgate_admin::Tenant, String)> {
-        if let Some((id, secret)) = &memory.key
-            && let Some(key) = found(self.admin.key(id))?
-            && key.revoked_at.is_none()
-            && key.expires_at.is_none_or(|expiry| expiry > jiff::Timestamp::now())
-        {
-            return Ok((self.admin.tenant(&key.tenant)?, secret.clone()));
-        }
-        let tenant = self.open_tenant()?;
-        let reason = Some("made by saltgate up".to_owned());
-        self.admin.credit(
-            &tenant,
-            &NewCredit { id: "first-credit".to_owned(), amount: CREDIT, reason: reason.clone() },
-        )?;
-        let issued = self.admin.create_key(&tenant, &NewKey { name: reason, ..NewKey::default() })?.value;
-        memory.key = Some((issued.info.id, issued.key.0.clone()));
-        Ok((self.admin.tenant(&tenant)?, issued.key.0))
-    }
-
-    /// The id of a closed tenant is never used again.
-    fn open_tenant(&self) -> anyhow::Result<String> {
-        let mut number = 1;
-        loop {
-            let id = numbered(TENANT, number);
-            match found(self.admin.tenant(&id))?.map(|tenant| tenant.status) {
-                Some(TenantStatus::Closing | TenantStatus::Closed) => number += 1,
-                Some(_) => return Ok(id),
-                None => {
-                    let new =
-                        NewTenant { id, tier: Some(TIER.to_owned()), tester: true, ..NewTenant::default() };
-                    return Ok(self.admin.create_tenant(&new)?.value.id);
-                }
-            }
-        }
-    }
-}
-
-impl Memory {
-    fn read(dir: &Path) -> anyhow::Result<Self> {
-        let path = dir.join(MEMORY_FILE);
-        if !path.exists() {
-            return Ok(Self { format: MEMORY_FORMAT, ..Self::default() });
-        }
-        let read = || anyhow::Ok(serde_json::from_slice::<Self>(&fs::read(&path)?)?);
-        let memory = read().with_context(|| format!("cannot read {}", path.display()))?;
-        ensure!(memory.format == MEMORY_FORMAT, "{} is from a newer version of saltgate", path.display());
-        Ok(memory)
-    }
-
-    fn write(&self, dir: &Path) -> anyhow::Result<()> {
-        local::replace_private(&dir.join(MEMORY_FILE), &serde_json::to_string_pretty(self)?)
-    }
 }
 
 /// The first price is dated by the database's clock, which may be a little ahead of this one.
 fn current_prices(model: &Model) -> Option<Prices> {
-    let now = jiff::Timestamp::now() + jiff::SignedDuration::from_secs(1);
-    model.prices.iter().rfind(|dated| dated.effective_at <= now).map(|dated| dated.prices)
+    model.prices_at(jiff::Timestamp::now() + jiff::SignedDuration::from_secs(1))
 }
 
 /// A price on the command line is as explicit as an override.

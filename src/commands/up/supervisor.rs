@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use saltgate_control::cluster::{spawn_tied, stop};
+use saltgate_net::child::{spawn_tied, stop};
 
 use super::layout::Layout;
 use super::readiness;
