@@ -6,6 +6,7 @@ mod help;
 mod local;
 mod logging;
 
+use std::io;
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -29,6 +30,10 @@ fn main() -> ExitCode {
     let cli = Cli::from_arg_matches(&help::command().get_matches()).unwrap_or_else(|error| error.exit());
     match prepare_process().and_then(|()| cli.command.run()) {
         Ok(()) => ExitCode::SUCCESS,
+        // A reader such as `head` has had enough.
+        Err(error) if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) => {
+            ExitCode::SUCCESS
+        }
         Err(error) => {
             eprintln!("error: {error:#}");
             ExitCode::FAILURE

@@ -15,7 +15,7 @@ use saltgate_core::{
 };
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::{
-    sync::{Semaphore, mpsc},
+    sync::{Semaphore, SemaphorePermit, mpsc},
     time::{Instant, sleep},
 };
 
@@ -56,13 +56,13 @@ pub async fn run(leader: Leader, mut inquiries: mpsc::Receiver<Inquirer>) {
 }
 
 async fn answer_in_turn(leader: &Leader, turns: &Semaphore, inquiry: &Inquiry) -> Reply {
-    let (came, _turn) = (Instant::now(), turns.acquire().await);
+    let (came, turn) = (Instant::now(), turns.acquire().await);
     if came.elapsed() > PATIENCE {
         return Reply::Unavailable;
     }
-    answer(leader, inquiry).await.unwrap_or_else(|error| match error {
+    answer(leader, inquiry, turn.ok()).await.unwrap_or_else(|error| match error {
         Error::Invalid(message) | Error::Conflict(message) | Error::TooOften(message) => {
-            Reply::Invalid(message)
+            Reply::Invalid(message.replace("spend_limit", "limit"))
         }
         Error::NotFound(kind, _) => Reply::Missing(format!("There is no such {kind}.")),
         Error::Forbidden(message) => Reply::Forbidden(message),
@@ -76,11 +76,17 @@ async fn answer_in_turn(leader: &Leader, turns: &Semaphore, inquiry: &Inquiry) -
     })
 }
 
-async fn answer(leader: &Leader, Inquiry { key, topic, query, body }: &Inquiry) -> Result<Reply> {
+async fn answer(
+    leader: &Leader,
+    Inquiry { key, topic, query, body }: &Inquiry,
+    turn: Option<SemaphorePermit<'_>>,
+) -> Result<Reply> {
     let caller = registry::keys::get(&*leader.term.read().await?, key.as_str()).await?;
     if caller.revoked_at.is_some() || caller.disabled {
         return Ok(Reply::KeyGone);
     }
+    // Changes take turns of their own, and then wait for the proxies.
+    let _turn = turn.filter(|_| !topic.is_change());
     let leader = &leader.acting_as(&caller.id);
     match topic {
         Topic::OwnKey => Ok(keys::own(&caller)),

@@ -32,6 +32,12 @@ pub enum Topic {
     RevokeKey(String),
 }
 
+impl Topic {
+    pub fn is_change(&self) -> bool {
+        matches!(self, Self::CreateKey | Self::ChangeKey(_) | Self::RevokeKey(_))
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reply {

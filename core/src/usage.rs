@@ -76,6 +76,8 @@ pub enum Finish {
     Stop,
     Length,
     ToolCalls,
+    /// The engine gave the request up.
+    Error,
 }
 
 impl Finish {
@@ -84,6 +86,7 @@ impl Finish {
             Self::Stop => "stop",
             Self::Length => "length",
             Self::ToolCalls => "tool_calls",
+            Self::Error => "error",
         }
     }
 }

@@ -31,7 +31,15 @@ pub type Emit<'a> = &'a mut dyn FnMut(&'static str, String);
 #[derive(Clone, Copy)]
 pub struct Bill {
     pub tokens: Tokens,
-    pub cost: Money,
+    /// None if the engine gave no counts, so that the ledger will go by the gateway's own.
+    pub cost: Option<Money>,
+}
+
+impl Bill {
+    /// With every digit, which a float would not keep.
+    pub fn cost_json(&self) -> String {
+        self.cost.map_or("null".to_owned(), |cost| cost.to_string())
+    }
 }
 
 trait Dialect: Send + Sync {
@@ -78,7 +86,7 @@ impl Translator {
         if !self.has_begun {
             self.dialect.begin(bill.tokens, emit);
         }
-        self.transcript.close(&mut |transcript, step| self.dialect.step(transcript, step, emit));
+        self.transcript.finish(&mut |transcript, step| self.dialect.step(transcript, step, emit));
         self.dialect.end(&self.transcript, bill, emit);
     }
 
@@ -92,6 +100,7 @@ impl Translator {
 
     pub fn whole(mut self, reply: Chunk, bill: Bill) -> String {
         self.transcript.absorb(reply, &mut |_, _| {});
+        self.transcript.finish(&mut |_, _| {});
         self.dialect.whole(&self.transcript, bill)
     }
 

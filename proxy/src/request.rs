@@ -89,7 +89,14 @@ impl Request {
         } else {
             (translate::messages::to_chat(&body, model)?, None)
         };
-        let (mut chat, stream) = (Self::rebuild(Endpoint::Chat, &chat)?, slots.is_true(Slot::Stream));
+        let chat = Self::rebuild(Endpoint::Chat, &chat).map_err(|refusal| match refusal.param() {
+            Some(param) if param.starts_with("messages") => Refusal::invalid(
+                prompt_field(endpoint),
+                format!("It is too much for one chat, where {refusal}"),
+            ),
+            _ => refusal,
+        });
+        let (mut chat, stream) = (chat?, slots.is_true(Slot::Stream));
         chat.findings.first_image = findings.first_image;
         let padding = stream && slots.is_true(Slot::IncludeObfuscation);
         Ok(Self { endpoint, stream, padding, body_len: text.len(), echo, ..chat })
@@ -232,12 +239,7 @@ impl Request {
     }
 
     fn unencodable(&self, error: &EncodeError) -> Refusal {
-        let param = match self.endpoint {
-            Endpoint::Chat | Endpoint::Messages => "messages",
-            Endpoint::Completions => "prompt",
-            Endpoint::Responses | Endpoint::Embeddings => "input",
-        };
-        Refusal::invalid(param, format!("The prompt cannot be built: {error}"))
+        Refusal::invalid(prompt_field(self.endpoint), format!("The prompt cannot be built: {error}"))
     }
 }
 
@@ -246,6 +248,14 @@ impl fmt::Debug for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut request = f.debug_struct("Request");
         request.field("endpoint", &self.endpoint).field("body_len", &self.body_len).finish_non_exhaustive()
+    }
+}
+
+fn prompt_field(endpoint: Endpoint) -> &'static str {
+    match endpoint {
+        Endpoint::Chat | Endpoint::Messages => "messages",
+        Endpoint::Completions => "prompt",
+        Endpoint::Responses | Endpoint::Embeddings => "input",
     }
 }
 

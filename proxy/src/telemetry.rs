@@ -49,10 +49,11 @@ pub struct Trip<'a> {
     /// That of its error, even if the error came after a 200.
     pub status: u16,
     pub code: Option<&'static str>,
-    /// None unless it was admitted.
+    /// None if it was refused.
     pub outcome: Option<Outcome>,
     pub finish: Option<Finish>,
     pub tokens: Tokens,
+    pub streamed: bool,
     pub fanout: u32,
     pub max_tokens: u32,
     /// From the end of its body to a stream's first event, and to its own end.
@@ -77,6 +78,13 @@ impl Trip<'_> {
             500.. => Verdict::Failed,
             _ => Verdict::Rejected,
         }
+    }
+
+    /// A client that gives up on a stream that is already late shows no less than one that waits for it.
+    pub fn felt_ttft(&self, objectives: Objectives) -> Option<Duration> {
+        let gave_up =
+            self.streamed && self.outcome == Some(Outcome::ClientLeft) && self.took > objectives.ttft;
+        self.ttft.or(gave_up.then_some(self.took))
     }
 
     /// How many tokens of each choice came after its first.

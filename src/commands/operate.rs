@@ -26,8 +26,6 @@ mod trust_group;
 mod usage;
 mod values;
 
-use std::io;
-
 use saltgate_admin::Client;
 
 pub use self::access::leader;
@@ -117,7 +115,9 @@ impl<A: clap::Args> Single<A> {
 impl Command {
     pub fn run(self) -> anyhow::Result<()> {
         let result = match self {
-            Self::Status(access) => status::run(&access.connect()?, access.output()),
+            Self::Status(access) => {
+                status::run(&access.connect()?.with_timeout(doctor::PATIENCE), access.output())
+            }
             Self::Doctor(args) => doctor::run(args),
             Self::Console(access) => {
                 let link = access.connect()?.console_link();
@@ -152,9 +152,6 @@ impl Command {
             eprintln!("proposed; {proposed}");
             std::process::exit(PROPOSED_STATUS);
         }
-        // A reader such as `head` has had enough.
-        let reader_left = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
         result
-            .or_else(|error| if error.downcast_ref().is_some_and(reader_left) { Ok(()) } else { Err(error) })
     }
 }

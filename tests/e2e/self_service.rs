@@ -147,7 +147,7 @@ fn no_key_gets_more_rights_than_it_was_given_and_bad_input_is_named() {
         (&client, "GET", "/v1/activity?api_key_hash=key-0", "", 403, "management scope"),
         (&manager, "PATCH", &own, r#"{"expires_at": null}"#, 403, "Only the operator"),
         (&manager, "POST", "/v1/keys", r#"{"scopes": ["management"]}"#, 400, "unknown field `scopes`"),
-        (&manager, "POST", "/v1/keys", r#"{"limit": -1}"#, 400, "limit"),
+        (&manager, "POST", "/v1/keys", r#"{"limit": -1}"#, 400, "limit may not"),
         (&manager, "POST", "/v1/keys", r#"{"limit_reset": "hourly"}"#, 400, "`daily`"),
         (&manager, "POST", "/v1/keys", r#"{"expires_at": "2001-01-01T00:00:00Z"}"#, 400, "has passed"),
         (&manager, "POST", "/v1/keys", r#"{"name": "a\u0000"}"#, 400, "control characters"),

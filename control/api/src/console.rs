@@ -8,11 +8,12 @@ use crate::KeyText;
 
 pub const CONSOLE_PATH: &str = "/console/";
 
-/// Of the requests that have settled within the window: at most the latest 20,000.
+/// Of the requests that have settled within the window.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Latency {
     /// By the database's clock.
     pub at: Timestamp,
+    /// 300, or less where that would take more than 20,000 requests.
     pub window_seconds: u32,
     /// A pool that had no request is left out.
     pub data: Vec<PoolLatency>,

@@ -57,7 +57,7 @@ pub struct Usage {
     pub ttft_ms: Option<u64>,
     pub duration_ms: u64,
     pub streamed: Option<bool>,
-    /// `stop`, `length` or `tool_calls`, of the last choice that finished.
+    /// `stop`, `length`, `tool_calls` or `error`, of the last choice that finished.
     #[schema(value_type = Option<String>)]
     pub finish_reason: Option<Finish>,
 }

@@ -7,6 +7,8 @@ use tokio_postgres::Row;
 use crate::{db::Client, registry::Result};
 
 const WINDOW_SECONDS: u32 = 300;
+const MOST_ROWS: i64 = 20_000;
+const REACH: &str = "SELECT ceil(extract(epoch FROM now() - settled_at))::integer FROM journal ORDER BY batch DESC OFFSET $1 LIMIT 1";
 
 /// The bound on rows keeps it cheap at any rate of requests. A request counts in its model's present pool.
 const SELECT: &str = "
@@ -15,7 +17,7 @@ const SELECT: &str = "
                CASE WHEN streamed AND outcome = 'completed' AND completion_tokens > fanout
                     THEN (duration_ms - ttft_ms) / (completion_tokens::float8 / fanout - 1) END AS tpot,
                coalesce((SELECT id FROM pools WHERE owner = j.tenant AND m.name = ANY(models)), m.pool) AS pool
-        FROM (SELECT * FROM journal ORDER BY batch DESC LIMIT 20000) AS j
+        FROM (SELECT * FROM journal ORDER BY batch DESC LIMIT $2) AS j
         LEFT JOIN adapters a ON a.name = j.model JOIN models m ON m.name = coalesce(a.base, j.model)
         WHERE part = 0 AND settled_at > now() - $1 * interval '1 second'
     )
@@ -28,9 +30,22 @@ const SELECT: &str = "
     FROM recent GROUP BY pool ORDER BY pool";
 
 pub async fn measure(db: &Client, now: UnixMs) -> Result<Latency> {
-    let data =
-        db.query(SELECT, &[&f64::from(WINDOW_SECONDS)]).await?.iter().map(read).collect::<Result<_>>()?;
-    Ok(Latency { at: now.timestamp(), window_seconds: WINDOW_SECONDS, data })
+    let data = db
+        .query(SELECT, &[&f64::from(WINDOW_SECONDS), &MOST_ROWS])
+        .await?
+        .iter()
+        .map(read)
+        .collect::<Result<_>>()?;
+    let reach = db
+        .query_opt(REACH, &[&MOST_ROWS])
+        .await?
+        .map(|row| row.try_get(0).map(i32::unsigned_abs))
+        .transpose()?;
+    Ok(Latency {
+        at: now.timestamp(),
+        window_seconds: reach.unwrap_or(u32::MAX).clamp(1, WINDOW_SECONDS),
+        data,
+    })
 }
 
 fn read(row: &Row) -> Result<PoolLatency> {

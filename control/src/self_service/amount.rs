@@ -17,10 +17,10 @@ impl Serialize for Amount {
 impl<'a> Deserialize<'a> for Amount {
     fn deserialize<D: Deserializer<'a>>(deserializer: D) -> Result<Self, D::Error> {
         let json = <&RawValue>::deserialize(deserializer)?.get().trim_matches('"');
-        // Python writes 0.00001 as 1e-05.
-        let plain =
-            json.parse::<f64>().ok().filter(|_| json.contains(['e', 'E'])).map(|number| number.to_string());
-        plain.as_deref().unwrap_or(json).parse().map(Self).map_err(de::Error::custom)
+        // What a client has computed may be 1e-05, or 0.30000000000000004.
+        let rounded =
+            |error| json.parse::<f64>().map_or(Err(error), |number| format!("{number:.12}").parse());
+        json.parse().or_else(rounded).map(Self).map_err(|error| de::Error::custom(format!("limit: {error}")))
     }
 }
 
@@ -30,16 +30,15 @@ mod tests {
 
     #[test]
     fn no_digit_is_lost_either_way() {
-        for (json, written) in
-            [("1e-05", "0.00001"), ("\"2.50\"", "2.5"), ("123456789.000000000001", "123456789.000000000001")]
-        {
+        for (json, written) in [
+            ("1e-05", "0.00001"),
+            ("0.30000000000000004", "0.3"),
+            ("\"2.50\"", "2.5"),
+            ("123456789.000000000001", "123456789.000000000001"),
+        ] {
             let amount: Amount = serde_json::from_str(json).unwrap();
             assert_eq!(serde_json::to_string(&amount).unwrap(), written);
         }
-        assert!(
-            ["true", "1e-13", "1e99", "\"ten\""]
-                .iter()
-                .all(|json| serde_json::from_str::<Amount>(json).is_err())
-        );
+        assert!(["true", "1e99", "\"ten\""].iter().all(|json| serde_json::from_str::<Amount>(json).is_err()));
     }
 }

@@ -149,7 +149,9 @@ impl Gate {
             };
             return Err(self.refuse(caller, &prompt.request, Flaw::Caps, refusal).await);
         }
-        applicant.image_tokens = applicant.image_tokens.min(u64::from(left) - 1);
+        // Only the engine can count images, and it knows nothing of a tenant's cap on the context.
+        let room = u64::from(prompt.served.model.context_tokens).saturating_sub(size.longest + 1);
+        applicant.image_tokens = applicant.image_tokens.min(room);
         applicant.needs.prompt_tokens = size.total + applicant.image_tokens;
         applicant.needs.output_tokens = applicant.needs.output_tokens.min(left);
         let applicant = match self.0.desk.spend(applicant, None, self.0.now_ms()) {

@@ -119,8 +119,8 @@ fn counts(Tokens { prompt, cached, completion }: Tokens) -> String {
     )
 }
 
-fn usage(Bill { tokens, cost }: Bill) -> String {
-    format!(r#"{},"cost":{cost}"#, counts(tokens))
+fn usage(bill: Bill) -> String {
+    format!(r#"{},"cost":{}"#, counts(bill.tokens), bill.cost_json())
 }
 
 /// From an error in chat's shape, whose `code` and `param` it keeps.

@@ -163,7 +163,8 @@ impl Dialect for Responses {
         self.event("response.failed", &format!(r#""response":{response}"#), emit);
     }
 
-    fn whole(&self, transcript: &Transcript, Bill { tokens, cost }: Bill) -> String {
+    fn whole(&self, transcript: &Transcript, bill: Bill) -> String {
+        let (tokens, cost) = (bill.tokens, bill.cost_json());
         let items = transcript
             .parts
             .iter()

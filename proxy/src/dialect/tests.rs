@@ -23,7 +23,7 @@ fn usage() -> Value {
     json!({"prompt_tokens": 10, "completion_tokens": 7, "prompt_tokens_details": {"cached_tokens": 4}})
 }
 
-/// Reasoning, text and two calls, of which the second has no arguments.
+/// Reasoning, text and two calls, of which the first has a line break in its midst and the second no arguments.
 fn stream(finish: &str) -> String {
     let call = |index, id: Option<&str>, arguments| json!({"tool_calls": [{"index": index, "id": id, "function": {"name": id, "arguments": arguments}}]});
     let deltas = [
@@ -32,6 +32,7 @@ fn stream(finish: &str) -> String {
         json!({"reasoning": ".", "content": "雪\n"}),
         json!({"content": "\"so\""}),
         call(0, Some("a"), "{\"x\":"),
+        json!({"content": "\n"}),
         call(0, None, "1}"),
         call(1, Some("b"), ""),
     ];
@@ -158,7 +159,20 @@ fn the_output_is_the_same_however_the_input_is_cut_and_a_padded_event_has_a_plai
 fn a_stream_that_breaks_off_is_garbled_or_grows_too_long_ends_with_an_error_that_clients_raise() {
     let said =
         |content: Value| format!("data: {}\n\n", json!({"choices": [{"delta": {"content": content}}]}));
+    let calls = |indexes: &[u32]| {
+        let calls = Vec::from_iter(
+            indexes.iter().map(|index| json!({"index": index, "function": {"arguments": "1"}})),
+        );
+        format!("data: {}\n\n", json!({"choices": [{"delta": {"tool_calls": calls}}]}))
+    };
+    let ending =
+        |reason| format!("data: {}\n\ndata: [DONE]\n\n", json!({"choices": [{"finish_reason": reason}]}));
+    let unmetered = events(&relay(Endpoint::Messages, &(said("a".into()) + &ending("stop")), 64, false));
+    assert_eq!(unmetered[unmetered.len() - 2]["usage"].get("cost"), Some(&Value::Null));
     for (stream, code) in [
+        (said("a".into()) + &ending("abort"), "engine_failed"),
+        (calls(&[0, 1]) + &calls(&[0]) + &ending("stop"), "engine_failed"),
+        (calls(&[5_000]) + &ending("stop"), "engine_failed"),
         (said("a".into()), "engine_failed"),
         (said("a".into()) + &said(7.into()), "engine_failed"),
         (said("a".repeat(1_000).into()).repeat(9), "reply_too_large"),

@@ -28,7 +28,7 @@ use crate::{
     engines::Member,
     relay::{self, Driver},
     routes::{MODES, Services},
-    telemetry::Verdict,
+    telemetry::{Trip, Verdict},
 };
 
 pub struct Families {
@@ -102,6 +102,8 @@ impl Families {
 
     fn service(&self, out: &mut Page) -> fmt::Result {
         let (mut sums, mut durations) = (BTreeMap::<[String; 2], Series>::new(), Spread::default());
+        // An alert on a rate misses the first rise of a series that did not exist before.
+        sums.insert(Trip::default().labels().map(str::to_owned), Series::default());
         for service in self.workers.iter().map(|worker| worker.counters.service.lock()) {
             durations.add(&service.durations);
             service

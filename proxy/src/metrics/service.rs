@@ -56,7 +56,7 @@ impl Series {
         }
         add(&mut self.tokens, &[tokens.prompt, tokens.cached, tokens.completion].map(u64::from));
         self.good_tokens += if trip.meets(objectives) { tokens.completion.into() } else { 0 };
-        trip.ttft.into_iter().for_each(|ttft| self.ttft.observe(&TTFT_BUCKETS_MS, ttft));
+        trip.felt_ttft(objectives).into_iter().for_each(|ttft| self.ttft.observe(&TTFT_BUCKETS_MS, ttft));
         trip.per_token().into_iter().for_each(|pace| self.per_token.observe(&PER_TOKEN_BUCKETS_MS, pace));
     }
 

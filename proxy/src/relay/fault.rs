@@ -150,7 +150,7 @@ impl Fault {
             Self::ReplyTooLarge => (
                 400,
                 "reply_too_large",
-                "The reply is larger than this gateway holds. Ask for less output, or stream it as a chat completion.",
+                "The reply is larger than this gateway holds. Ask for less at once, or stream it as a chat completion.",
             ),
             Self::TimedOut => (504, "engine_timeout", "The engine did not answer in time."),
             Self::Revoked => (401, "key_revoked", "The API key was revoked while the request was open."),

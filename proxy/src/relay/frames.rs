@@ -57,11 +57,15 @@ impl Shape {
 }
 
 fn bill(tariff: Tariff, progress: Progress) -> Bill {
-    Bill { tokens: progress.tokens(), cost: tariff.charge(progress.tokens()) }
+    Bill {
+        tokens: progress.tokens(),
+        cost: progress.prompt_complete.then(|| tariff.charge(progress.tokens())),
+    }
 }
 
 /// What goes between `before` and the closing brace of `usage`.
-fn cost_member(before: &[u8], Bill { cost, .. }: Bill) -> String {
+fn cost_member(before: &[u8], bill: Bill) -> String {
+    let cost = bill.cost_json();
     format!("{}\"cost\":{cost}", if before.trim_ascii_end().ends_with(b"{") { "" } else { "," })
 }
 

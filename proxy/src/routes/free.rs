@@ -73,8 +73,7 @@ impl Handler {
         topic: Topic,
     ) -> Result<Reply, Refusal> {
         let services = &*self.services;
-        let is_change = matches!(topic, Topic::CreateKey | Topic::ChangeKey(_) | Topic::RevokeKey(_));
-        let requests = if is_change { CHANGE_REQUESTS } else { 1 };
+        let requests = if topic.is_change() { CHANGE_REQUESTS } else { 1 };
         let kind = if caller.may(Scope::Management) { Kind::Management } else { Kind::Account };
         services.allowances.take(caller.tenant(), kind, requests, services.gate.now())?;
         let (_place, mut upload) =

@@ -12,7 +12,7 @@ use std::{
 use bytes::Bytes;
 use futures_util::FutureExt;
 use pingora_core::protocols::http::ServerSession;
-use saltgate_core::{catalog::Endpoint, ids::RequestId};
+use saltgate_core::{catalog::Endpoint, ids::RequestId, usage::Outcome};
 
 use super::{
     Handler, body,
@@ -60,6 +60,7 @@ impl Handler {
                 }
             };
         let (request_id, model, fanout) = (meter.request_id(), &served.model, request.fanout());
+        let streamed = request.stream();
         let limits = self.services.gate.rate_limits(&caller);
         let mut headers = headers(request_id, Some(limits), lowered.then_some(max_tokens));
         add_notices(&mut headers, model);
@@ -78,8 +79,13 @@ impl Handler {
             // Boxed, or every open stream would carry room for a wait.
             Some(wait) => match Box::pin(self.wait(wait, &caller, &request, meter, &mut client)).await {
                 Ok(meter) => meter,
-                Err(refusal) => {
-                    let refusal = refusal?;
+                Err(None) => {
+                    let trip =
+                        Trip { status: 499, outcome: Some(Outcome::ClientLeft), streamed, ..Trip::default() };
+                    self.report(request_id, &trace, &caller, trip);
+                    return None;
+                }
+                Err(Some(refusal)) => {
                     drop((request, upload));
                     self.counters.refused(&refusal);
                     self.report(request_id, &trace, &caller, Trip::refused(&refusal));
@@ -115,8 +121,18 @@ impl Handler {
         self.counters.ended(endpoint, outcome, began.elapsed());
         let (outcome, tokens, ttft) =
             (Some(outcome), progress.tokens(), first_at.map(|at| at - trace.arrived));
-        let trip =
-            Trip { status, code, outcome, finish, tokens, fanout, max_tokens, ttft, ..Trip::default() };
+        let trip = Trip {
+            status,
+            code,
+            outcome,
+            finish,
+            tokens,
+            streamed,
+            fanout,
+            max_tokens,
+            ttft,
+            ..Trip::default()
+        };
         self.report(request_id, &trace, &caller, trip);
         reuse
     }

@@ -3,11 +3,17 @@
 mod gateway;
 mod machine;
 
+use std::time::Duration;
+
 use anyhow::ensure;
+use saltgate_admin::Client;
 use serde::Serialize;
 
 use super::access::Access;
 use crate::local::StackFile;
+
+/// A part that takes longer to answer is as good as down.
+pub const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -57,6 +63,13 @@ impl Findings {
     }
 }
 
+/// In the gateway itself, whatever this machine is like.
+pub fn finds_fault(client: &Client) -> anyhow::Result<bool> {
+    let mut findings = Findings::default();
+    gateway::check(&mut findings, client)?;
+    Ok(findings.0.iter().any(|finding| finding.level != Level::Ok))
+}
+
 pub fn run(Args { database_url, access }: Args) -> anyhow::Result<()> {
     let mut findings = Findings::default();
     machine::io_uring(&mut findings);
@@ -69,8 +82,16 @@ pub fn run(Args { database_url, access }: Args) -> anyhow::Result<()> {
         Some(url) => machine::database(&mut findings, &url)?,
         None => findings.note(Level::Warn, "database", "it was not checked", "give --database-url"),
     }
-    if let Err(error) = access.connect().and_then(|client| gateway::check(&mut findings, &client)) {
-        let fix = "start `saltgate up` or `saltgate control`; if it runs, see its log and the database";
+    if let Err(error) =
+        access.connect().and_then(|client| gateway::check(&mut findings, &client.with_timeout(PATIENCE)))
+    {
+        let fix = match error.downcast_ref().map(saltgate_admin::Error::status) {
+            Some(Some(401 | 403)) => "give an operator's token, or the admin token, with --token-file",
+            Some(Some(_)) => "see control's log, and the database",
+            Some(None) => "start `saltgate control`, or correct the URL",
+            // The message has said what to do.
+            None => "",
+        };
         findings.note(Level::Fail, "control", format!("{error:#}"), fix);
     }
     let line = |Finding { check, level, finding, fix }: &Finding| {

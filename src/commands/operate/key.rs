@@ -48,7 +48,7 @@ pub enum Action {
         id: String,
         #[command(flatten)]
         settings: Settings,
-        /// Refuse it for now, or no longer
+        /// Refuse it for now, or no longer. The tenant's management key can undo this
         #[arg(long, value_name = "true|false")]
         disabled: Option<bool>,
     },

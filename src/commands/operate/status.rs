@@ -3,7 +3,10 @@
 use saltgate_admin::{Client, Pool, PoolLatency};
 use serde_json::{Value, json};
 
-use super::output::{Column, Output, number, table, text};
+use super::{
+    doctor,
+    output::{Column, Output, number, table, text},
+};
 
 const PROXIES: &[Column] = &[text("proxy"), text("state")];
 const MODELS: &[Column] = &[text("model"), text("state"), text("pool"), number("context")];
@@ -35,13 +38,15 @@ pub fn run(client: &Client, output: Output) -> anyhow::Result<()> {
     let [proxies, pools, models] = [Vec::from_iter(proxies), pools.collect(), models.collect()];
     let status = json!({"control": client.url(), "proxies": proxies, "pools": pools, "models": models});
     output.either(&status, || {
-        let is_well = !proxies.is_empty()
-            && proxies.iter().all(|proxy| proxy["state"] == "connected")
-            && pools.iter().all(|pool| pool["ready"] == pool["engines"] && pool["failed"] == 0);
-        let advice = if is_well { "" } else { "Something is amiss. `saltgate doctor` says what.\n" };
-        let (url, minutes) = (client.url(), latency.window_seconds / 60);
-        let heading =
-            format!("Control leads at {url}. Requests are those of the last {minutes} minutes.\n{advice}");
+        let advice = if doctor::finds_fault(client)? {
+            "Something is amiss. `saltgate doctor` says what.\n"
+        } else {
+            ""
+        };
+        let (url, seconds) = (client.url(), latency.window_seconds);
+        let heading = format!(
+            "Control leads at {url}. Requests are those that were admitted in the last {seconds} s.\n{advice}"
+        );
         Ok([heading, table(PROXIES, &proxies)?, table(POOLS, &pools)?, table(MODELS, &models)?].join("\n"))
     })
 }

@@ -61,12 +61,15 @@ fn an_image_is_billed_as_the_engine_counts_it_and_is_cached_under_one_salt() {
 /// In the smaller context the prompt is counted, and in the larger one estimated.
 #[test]
 fn a_request_holds_what_its_images_may_cost_and_an_abort_is_not_billed_that() {
-    for (context, held) in [(8_192, 8_192), (100_000, 16_386)] {
+    for (context, cap, held) in [(8_192, 500, 8_192), (100_000, 100_000, 16_386)] {
         let stack = seeing(context);
         let body = about_an_image(&stack, CHAT);
         // At 1 a million.
-        let client =
-            |tokens: u32| stack.client().with_key(&stack.tenant(json!({}), &format!("0.{tokens:06}")).key);
+        let client = |tokens: u32| {
+            stack
+                .client()
+                .with_key(&stack.tenant(json!({"max_context_tokens": cap}), &format!("0.{tokens:06}")).key)
+        };
         assert_eq!(client(held - 100).post(CHAT, &body).refusal(), (402, "insufficient_balance".into()));
         client(held + 100).post(CHAT, &body).expect(200);
 

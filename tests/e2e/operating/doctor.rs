@@ -65,7 +65,20 @@ fn status_shows_what_runs_and_how_it_has_served() {
         json!([status["proxies"][0]["state"], status["models"][0]["model"]]),
         json!(["connected", stack.model])
     );
-    assert!(!stack.cli(&["status"]).ok().contains("doctor"));
+    let is_amiss = || stack.cli(&["status"]).ok().contains("`saltgate doctor`");
+    wait_until("all is well", || !is_amiss());
+    stack.cli(&["model", "kill", &stack.model]).ok();
+    assert!(is_amiss() && found(&stack, "engines").contains("saltgate model revive"));
+    stack.cli(&["model", "revive", &stack.model]).ok();
+    stack.cli(&["pool", "drain", &stack.pool, &stack.sim().url()]).ok();
+    assert!(is_amiss() && found(&stack, "engines").contains("has a model and no engine"));
+
+    assert_has(
+        &run(stack.cli_command("sync-credential", &["doctor"])).stdout,
+        "fix: give an operator's token",
+    );
+    stack.pause(Part::Control(0));
+    assert!(found(&stack, "control").starts_with("\"fail\""));
 }
 
 #[test]

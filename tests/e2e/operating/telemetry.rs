@@ -61,6 +61,21 @@ fn each_pool_and_tier_has_its_own_latency_availability_and_goodput() {
 }
 
 #[test]
+fn a_client_that_gives_up_on_a_silent_engine_counts_against_the_time_to_first_token() {
+    let stack = Stack::builder()
+        .proxy_setting("slo_ttft_ms", 1)
+        .proxy_setting("relay.comment_interval_ms", 100)
+        .start();
+    assert_eq!(stack.metrics(PROXY).values("saltgate_proxy_responses_total", &[("pool", "none")]), [0.0; 5]);
+    stack.sim().fault(json!({"marker": "Hang", "kind": "silence", "after_frames": 0}));
+    let mut open = stack.client().open(CHAT, &stack.ask(CHAT, "Hang", 5, json!({"stream": true})));
+    open.head();
+    open.reset();
+    wait_until("it is counted", || stack.metrics(PROXY).get("saltgate_proxy_ttft_seconds_count") == 1.0);
+    assert_eq!(stack.metrics(PROXY).sum("saltgate_proxy_ttft_seconds_bucket", &[("le", "0.05")]), 0.0);
+}
+
+#[test]
 fn usage_that_cannot_settle_ages_and_a_failed_write_is_counted() {
     let stack = Stack::start();
     let (age, hi) =

@@ -17,6 +17,7 @@ pub struct Rewriter {
     translator: Option<Translator>,
     framing: Framing,
     limit_bytes: usize,
+    last_call: usize,
 }
 
 impl Rewriter {
@@ -28,7 +29,8 @@ impl Rewriter {
         limit_bytes: usize,
     ) -> Option<Box<Self>> {
         let batch = padding.then(Batch::default);
-        (padding || translator.is_some()).then(|| Box::new(Self { batch, translator, framing, limit_bytes }))
+        (padding || translator.is_some())
+            .then(|| Box::new(Self { batch, translator, framing, limit_bytes, last_call: 0 }))
     }
 
     pub fn is_padded(&self) -> bool {
@@ -37,7 +39,7 @@ impl Rewriter {
 
     pub fn push(&mut self, json: Vec<u8>, progress: Progress, queue: &mut Vec<u8>) -> Result<(), Fault> {
         if let Some(translator) = &mut self.translator {
-            let chunk = serde_json::from_slice(&json).map_err(|_| Fault::Garbled)?;
+            let chunk = Chunk::read(&json, &mut self.last_call)?;
             if translator.held_bytes() > self.limit_bytes {
                 return Err(Fault::ReplyTooLarge);
             } else if self.batch.is_none() {

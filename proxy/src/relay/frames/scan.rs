@@ -80,6 +80,7 @@ fn finish(reason: &str) -> Option<Finish> {
     reason.starts_with('"').then_some(match reason {
         "\"length\"" => Finish::Length,
         "\"tool_calls\"" => Finish::ToolCalls,
+        "\"abort\"" | "\"error\"" => Finish::Error,
         _ => Finish::Stop,
     })
 }

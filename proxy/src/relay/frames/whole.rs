@@ -4,7 +4,7 @@ use saltgate_core::usage::{Finish, Progress, Tariff};
 
 use super::{bill, cost_member, scan};
 use crate::{
-    dialect::Translator,
+    dialect::{Chunk, Translator},
     relay::fault::{Complaint, Fault},
 };
 
@@ -25,8 +25,7 @@ impl Whole {
         let (bill, end) = (bill(tariff, usage), found.usage_end);
         match translator {
             Some(translator) => {
-                json =
-                    translator.whole(serde_json::from_slice(&json).map_err(|_| Fault::Garbled)?, bill).into();
+                json = translator.whole(Chunk::read(&json, &mut 0)?, bill).into();
             }
             None => drop(json.splice(end..end, cost_member(&json[..end], bill).into_bytes())),
         }

@@ -105,7 +105,9 @@ fn only_a_reference_that_a_round_trip_can_do_without_is_left_out() {
 fn what_cannot_be_served_is_refused_by_its_own_name_with_what_to_do() {
     let said = |role, block| json!({"messages": [{"role": role, "content": [block]}]});
     let remote = json!({"type": "image", "source": {"type": "url", "url": "https://example.com/a.png"}});
+    let calls = vec![json!({"type": "function_call", "call_id": "a", "name": "f"}); 513];
     for (endpoint, fields, param, advice) in [
+        (Responses, json!({"input": calls}), "input", "at most 512"),
         (
             Responses,
             json!({"previous_response_id": "resp_1"}),

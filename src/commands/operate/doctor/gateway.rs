@@ -37,7 +37,11 @@ pub(super) fn check(findings: &mut Findings, client: &Client) -> anyhow::Result<
         let finding = format!("{} of {} recent requests failed in {}", seen.failed, seen.requests, seen.pool);
         findings.note(Level::Warn, "engines", finding, "see the logs of the proxies and of its engines");
     }
-    let count: usize = pools.iter().map(|pool| pool.engines.len()).sum();
+    for model in models.iter().filter(|model| model.killed) {
+        let fix = format!("when it is safe, `saltgate model revive {}`", model.name);
+        findings.note(Level::Warn, "engines", format!("{} is switched off", model.name), &fix);
+    }
+    let count = pools.iter().flat_map(|pool| &pool.engines).filter(|engine| engine.is_ready()).count();
     findings.otherwise("engines", format!("{count} proven, with the flags that isolation and billing need"));
 
     let isolation = client.isolation()?;
@@ -58,7 +62,7 @@ pub(super) fn check(findings: &mut Findings, client: &Client) -> anyhow::Result<
             Level::Fail,
             "isolation",
             format!("{} has faulty salts", salts.proxy),
-            "restart it, and report the fault",
+            "stop it, and follow docs/runbooks/isolation-failure.md",
         );
     }
     findings.otherwise("isolation", "the canary has found nothing");

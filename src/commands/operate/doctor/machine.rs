@@ -1,16 +1,13 @@
 //! The checks that need no gateway: this machine's kernel, limits and clock, and the database.
 
-use std::time::Duration;
-
 use jiff::Timestamp;
 use saltgate_control::db;
 
-use super::{Findings, Level};
+use super::{Findings, Level, PATIENCE};
 
 /// A stream takes two.
 const ENOUGH_FILES: u64 = 65_536;
 const MAX_SKEW_SECONDS: f64 = 1.0;
-const DATABASE_PATIENCE: Duration = Duration::from_secs(5);
 /// With any of these off, a crash can lose a charge that was acknowledged.
 const DURABILITY: &str = "SELECT name FROM pg_settings
     WHERE name IN ('fsync', 'synchronous_commit', 'full_page_writes') AND setting = 'off'";
@@ -88,7 +85,7 @@ pub(super) fn database(findings: &mut Findings, url: &str) -> anyhow::Result<()>
         anyhow::Ok(())
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let inspected = runtime.block_on(async { tokio::time::timeout(DATABASE_PATIENCE, inspect).await });
+    let inspected = runtime.block_on(async { tokio::time::timeout(PATIENCE, inspect).await });
     if let Err(error) = inspected.unwrap_or_else(|_| Err(anyhow::anyhow!("it does not answer"))) {
         findings.note(Level::Fail, "database", error, "start Postgres, or correct the URL");
     }
