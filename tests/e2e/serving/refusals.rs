@@ -41,7 +41,7 @@ fn each_refusal_names_its_cause_and_costs_nothing() {
             post(&with(&stack.key(&tenant, json!({"spend_limit": "0.000001"}))), json!({})),
         ),
         (404, "model_not_found", post(&client, json!({"model": "absent"}))),
-        (404, "unknown_route", client.request("POST", "/v1/responses", body(json!({})))),
+        (404, "unknown_route", client.request("POST", "/v1/batches", body(json!({})))),
         (405, "method_not_allowed", client.get(COMPLETIONS)),
         (405, "method_not_allowed", client.request("DELETE", "/v1/models/sim", "")),
         (400, "invalid_request", client.request("POST", COMPLETIONS, "")),

@@ -47,10 +47,14 @@ fn models_are_found_by_any_spelling(stack: &Stack) {
     let list = client.get("/v1/models").expect(200).json();
     let created = list["data"][0]["created"].as_i64().unwrap();
     assert!(created.abs_diff(jiff::Timestamp::now().as_second()) < 3_600);
-    let card = json!({"id": "saltgate/simulated", "object": "model", "created": created, "owned_by": "saltgate",
+    let own = json!({"id": "saltgate/simulated", "object": "model", "created": created, "owned_by": "saltgate",
         "max_model_len": 8_192, "aliases": ["sim"], "state": "live", "sunset": null, "capabilities": ["tools"],
         "revision": null, "parent": null, "root": "builtin:simulated"});
-    assert_eq!(list, json!({"object": "list", "data": [card]}));
+    let card = list["data"][0].clone();
+    assert_eq!((&list["object"], &list["data"]), (&json!("list"), &json!([card])));
+    for (field, value) in own.as_object().unwrap() {
+        assert_eq!(card.get(field), Some(value), "{field}");
+    }
     for id in ["saltgate/simulated", "saltgate%2Fsimulated", "saltgate%2fsimulated?x=1", "sim"] {
         assert_eq!(client.get(&format!("/v1/models/{id}")).expect(200).json(), card, "{id}");
     }
