@@ -46,11 +46,13 @@ test-vllm: target/peers/guidellm/installed ## Run the SDK, billing, counting, is
 	@tools/with-engine tools/vllm-cpu/vision -- $(ONE_BY_ONE) vllm::kinds::a_vision_model
 	$(ONE_BY_ONE) --nocapture launched::
 
+# cargo install takes whatever it finds built for the commit's own, so it keeps nothing but the dependencies.
 test-packages: dist ## Install the last commit with cargo, unpack the archive, and run each outside the checkout
 	@tools/install postgres python
+	$(CARGO) clean --release --workspace --target-dir target/installed
 	set -e; place=$$(mktemp -d); trap 'rm -rf "$$place"' EXIT; \
 		tar -xf "$$(ls -t target/dist/*.tar.gz | head -n 1)" -C "$$place" --one-top-level=archive --strip-components=1; \
-		$(CARGO) install --locked --git file://$(CURDIR) --root "$$place" --target-dir $(TARGET) saltgate; \
+		$(CARGO) install --locked --git file://$(CURDIR) --root "$$place" --target-dir target/installed saltgate; \
 		SALTGATE_PACKAGES=$$place/bin/saltgate:$$place/archive/bin/saltgate $(ONE_BY_ONE) up::packages::
 
 FROM ?= HEAD~1
