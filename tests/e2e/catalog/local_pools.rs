@@ -13,7 +13,7 @@ fn start() -> Stack {
 }
 
 fn is_running(replica: &ReplicaReport) -> bool {
-    fs::read(format!("/proc/{}/cmdline", replica.pid.unwrap())).is_ok_and(|line| !line.is_empty())
+    is_alive(replica.pid.unwrap())
 }
 
 #[test]

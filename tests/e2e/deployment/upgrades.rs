@@ -21,9 +21,8 @@ impl Successor {
         Self(Pid::from_raw(upgrade(stack).ok().split(' ').nth(1).unwrap().parse().unwrap()))
     }
 
-    /// Nobody may be there to reap it.
     fn has_ended(&self) -> bool {
-        fs::read_link(format!("/proc/{}/exe", self.0)).is_err()
+        !is_alive(self.0.as_raw().unsigned_abs())
     }
 }
 
@@ -64,7 +63,7 @@ fn an_upgrade_refuses_no_connection_and_cuts_no_stream() {
             replies.push(ask(&stack));
             stack.bill(replies.last().unwrap().request_id());
         }
-        assert!(stack.is_running(PROXY));
+        assert!(stack.is_running(PROXY) && !successors[0].has_ended());
         stack.sim().release();
         replies.extend(streams.into_iter().map(|mut stream| stream.reply()));
         wait_until("the two older ones end", || !stack.is_running(PROXY) && successors[0].has_ended());

@@ -43,7 +43,7 @@ pub use minio::Minio;
 pub use nginx::Nginx;
 pub use nix::sys::signal::Signal;
 pub use postgres::copy_cluster;
-pub use process::{Output, Process, assert_has, children_of, open_files, run, saltgate};
+pub use process::{Output, Process, assert_has, children_of, is_alive, open_files, run, saltgate};
 pub use reply::Reply;
 pub use routes::{DIALECTS, EMBEDDINGS, MESSAGES, RESPONSES, streaming};
 pub use shelf::{Shelf, flip_byte, merged};

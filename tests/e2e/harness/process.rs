@@ -131,6 +131,11 @@ pub fn children_of(parent: u32) -> Vec<u32> {
     fs::read_dir("/proc").unwrap().flatten().filter_map(child).collect()
 }
 
+/// An orphan that has ended may stay a zombie, which has no command line.
+pub fn is_alive(pid: u32) -> bool {
+    fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|line| !line.is_empty())
+}
+
 pub fn open_files(pid: u32) -> usize {
     fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count()
 }

@@ -119,8 +119,3 @@ impl Drop for Up {
         self.process.wait();
     }
 }
-
-/// An orphan that has ended may stay a zombie, which has no command line.
-fn is_alive(pid: u32) -> bool {
-    fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|line| !line.is_empty())
-}
