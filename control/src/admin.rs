@@ -4,13 +4,10 @@ mod access;
 mod approvals;
 mod catalog;
 mod closing;
-pub(crate) mod daily;
 mod error;
 mod extract;
-mod invoice;
 mod isolation;
 mod keys;
-mod latency;
 mod leader;
 mod ledger;
 mod models;
@@ -18,12 +15,10 @@ mod openapi;
 mod operators;
 mod playground;
 mod pools;
-mod pressure;
 mod proxies;
 mod reports;
 mod scaling;
 mod tenants;
-pub(crate) mod usage;
 
 use axum::{
     Extension, Json, Router,

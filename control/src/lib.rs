@@ -15,6 +15,7 @@ pub mod leadership;
 pub mod load;
 pub mod metrics;
 pub mod registry;
+mod reports;
 mod self_service;
 pub mod store;
 pub mod sync;

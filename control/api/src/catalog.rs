@@ -208,6 +208,19 @@ pub enum ProxyState {
     Lapsed,
 }
 
+impl ProxyState {
+    pub const ALL: [Self; 4] = [Self::Connected, Self::CatchingUp, Self::Unreachable, Self::Lapsed];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Connected => "connected",
+            Self::CatchingUp => "catching_up",
+            Self::Unreachable => "unreachable",
+            Self::Lapsed => "lapsed",
+        }
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Proxy {
     pub id: Uuid,

@@ -4,10 +4,10 @@ use saltgate_admin::{Changed, CloseTenant, Closure, Period, TenantStatus};
 use saltgate_core::{catalog::Account, ids::TenantId};
 
 use super::{
-    Leader, invoice,
+    Leader,
     leader::{Applied, Reply},
 };
-use crate::registry::tenants;
+use crate::{registry::tenants, reports::invoice};
 
 pub async fn close(leader: &Leader, id: &TenantId, close: &CloseTenant) -> Reply<Closure> {
     let mut edit = leader.begin().await?;

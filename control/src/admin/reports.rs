@@ -8,13 +8,14 @@ use saltgate_admin::{
 use utoipa_axum::routes;
 
 use super::{
-    Leader, Routes, daily,
+    Leader, Routes,
     extract::{Account, Options},
-    invoice, latency,
     leader::Found,
-    pressure, usage,
 };
-use crate::registry::log;
+use crate::{
+    registry::log,
+    reports::{daily, invoice, latency, pressure, usage},
+};
 
 pub fn routes() -> Routes {
     Routes::new()

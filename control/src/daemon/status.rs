@@ -20,13 +20,6 @@ use crate::{
     sync::ProxyState,
 };
 
-const PROXY_STATES: [(ProxyState, &str); 4] = [
-    (ProxyState::Connected, "connected"),
-    (ProxyState::CatchingUp, "catching_up"),
-    (ProxyState::Unreachable, "unreachable"),
-    (ProxyState::Lapsed, "lapsed"),
-];
-
 #[derive(Clone)]
 pub(super) struct Status {
     pub metrics: Arc<Metrics>,
@@ -106,9 +99,9 @@ async fn scrape(State(Status { metrics, leader }): State<Status>) -> impl IntoRe
     }
     let engines = pools.values().flat_map(|pool| pool.engines.values());
     metrics.unmeasured_engines.set(engines.filter(|gauges| gauges.is_err()).count() as i64);
-    for (state, name) in PROXY_STATES {
+    for state in ProxyState::ALL {
         let count = proxies.iter().filter(|proxy| proxy.state == state).count();
-        metrics.proxies.get_or_create(&[("state", name)]).set(count as i64);
+        metrics.proxies.get_or_create(&[("state", state.as_str())]).set(count as i64);
     }
     ([(CONTENT_TYPE, metrics::CONTENT_TYPE)], metrics.render(by_pool))
 }

@@ -13,9 +13,10 @@ use uuid::Uuid;
 
 use super::{Data, amount::Amount, found, manages};
 use crate::{
-    admin::{Leader, daily, usage},
+    admin::Leader,
     db::Sql,
     registry::{Error, Result},
+    reports::{daily, usage},
 };
 
 const USUAL_DAYS: i64 = 30;

@@ -5,7 +5,7 @@ use saltgate_admin::{DailyUsage, DailyUsageQuery, Page, Totals};
 use saltgate_core::money::Money;
 use tokio_postgres::Row;
 
-use super::usage::ensure_ordered;
+use super::ensure_ordered;
 use crate::{
     db::{Client, Sql},
     registry::{Paging, Result, tenants},

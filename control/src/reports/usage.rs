@@ -6,9 +6,10 @@ use saltgate_core::{money::Money, usage::Record};
 use tokio_postgres::{Row, types::ToSql};
 use uuid::Uuid;
 
+use super::ensure_ordered;
 use crate::{
     db::{self, Sql, Tx},
-    registry::{Error, Paging, Result, prices, read_word, tenants},
+    registry::{Paging, Result, prices, read_word, tenants},
 };
 
 /// Part 1 holds differences for the counts and the cost, and the final word on all else.
@@ -80,13 +81,6 @@ pub async fn list(db: &Tx, query: UsageQuery) -> Result<Page<Usage>> {
     let mut rows = rows.collect::<Result<Vec<_>>>()?;
     rows.sort_by_key(|row| (tenant.is_some().then_some(row.admitted_at), row.request_id));
     Ok(paging.page(rows, |row| format!("{}_{}", row.admitted_at.as_microsecond(), row.request_id)))
-}
-
-pub fn ensure_ordered<T: Ord>(from: Option<T>, to: Option<T>) -> Result<()> {
-    match from.zip(to) {
-        Some((from, to)) if from > to => Err(Error::Invalid("from is later than to".into())),
-        _ => Ok(()),
-    }
 }
 
 fn parse_cursor(text: &str) -> Option<(Timestamp, Uuid)> {

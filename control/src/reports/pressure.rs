@@ -4,7 +4,7 @@ use saltgate_admin::{Page, Pressure, PressureQuery};
 use saltgate_core::time::UnixMs;
 use tokio_postgres::Row;
 
-use super::usage::ensure_ordered;
+use super::ensure_ordered;
 use crate::{
     db::{Client, Sql},
     registry::{Paging, Result, tenants},

@@ -6,7 +6,7 @@ use saltgate_core::{ids::TenantId, money::Money};
 
 use super::{
     daily::{SUMS, totals},
-    usage::ensure_ordered,
+    ensure_ordered,
 };
 use crate::{
     db::{Sql, Tx},
