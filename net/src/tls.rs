@@ -11,12 +11,11 @@ use rustls::{
     ClientConfig, NamedGroup, RootCertStore, ServerConfig,
     crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
-    server::{ClientHello, ResolvesServerCert},
+    server::{Acceptor, ClientHello, ResolvesServerCert},
     sign::CertifiedKey,
 };
 use tokio::net::TcpStream;
-pub use tokio_rustls::TlsAcceptor;
-use tokio_rustls::TlsConnector;
+use tokio_rustls::{LazyConfigAcceptor, TlsConnector, server::TlsStream};
 
 use crate::{Channel, reloaded::Reloaded};
 
@@ -42,6 +41,29 @@ impl fmt::Debug for Identity {
     }
 }
 
+/// A server's side of handshakes, which exchanges keys in the group that the client prefers.
+///
+/// A rustls server that knows P-384 picks it from any client that lists it, as nearly all do. That costs the
+/// client a second round trip, and the server's thread a millisecond in which its streams stand still.
+#[derive(Clone)]
+pub struct TlsAcceptor {
+    usual: Arc<ServerConfig>,
+    with_p384: Arc<ServerConfig>,
+}
+
+impl TlsAcceptor {
+    pub async fn accept(&self, socket: TcpStream) -> io::Result<TlsStream<TcpStream>> {
+        let start = LazyConfigAcceptor::new(Acceptor::default(), socket).await?;
+        let known = &self.with_p384.crypto_provider().kx_groups;
+        let mut offered = start.client_hello().named_groups().unwrap_or_default().iter().copied();
+        let config = match offered.find(|&name| known.iter().any(|group| group.name() == name)) {
+            Some(NamedGroup::secp384r1) => &self.with_p384,
+            _ => &self.usual,
+        };
+        start.into_stream(config.clone()).await
+    }
+}
+
 /// From the keys `tls_cert_file` and `tls_key_file` of a table of the configuration. None without them.
 pub fn acceptor(
     table: &str,
@@ -60,10 +82,17 @@ pub fn acceptor(
         let certified = CertifiedKey::from_der(certificates(&files[0])?, key, &provider());
         certified.context("they are not a certificate and its key")
     })?;
-    let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-    let mut config = builder.with_no_client_auth().with_cert_resolver(Arc::new(Identity(identity)));
-    config.alpn_protocols = protocols.iter().map(|name| name.as_bytes().to_vec()).collect();
-    Ok(Some(Arc::new(config).into()))
+    let identity = Arc::new(Identity(identity));
+    let config = |has_p384: bool| {
+        let mut provider = Arc::unwrap_or_clone(provider());
+        provider.kx_groups.retain(|group| has_p384 || group.name() != NamedGroup::secp384r1);
+        let builder =
+            ServerConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions()?;
+        let mut config = builder.with_no_client_auth().with_cert_resolver(identity.clone());
+        config.alpn_protocols = protocols.iter().map(|name| name.as_bytes().to_vec()).collect();
+        anyhow::Ok(Arc::new(config))
+    };
+    Ok(Some(TlsAcceptor { usual: config(false)?, with_p384: config(true)? }))
 }
 
 pub async fn accept(socket: TcpStream, acceptor: Option<&TlsAcceptor>) -> io::Result<Channel> {

@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use h2::client::{ResponseFuture, SendRequest};
-use rustls::{ClientConfig, ClientConnection, StreamOwned};
+use rustls::NamedGroup::{X25519, secp256r1, secp384r1};
+use rustls::{ClientConfig, ClientConnection, HandshakeKind, StreamOwned};
+use saltgate_net::tls;
 use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::runtime::Runtime;
@@ -142,6 +144,32 @@ fn tls_serves_http1_and_http2() {
     assert!(reply.starts_with("HTTP/1.1 200") && reply.ends_with("data: [DONE]\n\n\r\n0\r\n\r\n"), "{reply}");
 
     exercise(&stack, &Http2::connect(client.address, Some(authority.trust("h2"))));
+}
+
+#[test]
+fn a_handshake_uses_the_group_that_the_client_prefers_and_needs_no_second_hello() {
+    let authority = Authority::new();
+    let stack = Stack::builder().tls(&authority).start();
+    let orders: [&[_]; _] =
+        [&[X25519, secp256r1, secp384r1], &[secp256r1, secp384r1], &[secp384r1, X25519], &[secp384r1]];
+    for (offered, version) in
+        orders.iter().flat_map(|order| rustls::ALL_VERSIONS.iter().map(move |v| (order, v)))
+    {
+        let mut provider = Arc::unwrap_or_clone(tls::provider());
+        provider.kx_groups.retain(|group| offered.contains(&group.name()));
+        provider.kx_groups.sort_by_key(|group| offered.iter().position(|&name| name == group.name()));
+        let config = ClientConfig::builder_with_provider(provider.into())
+            .with_protocol_versions(&[version])
+            .unwrap()
+            .with_root_certificates(tls::roots(Some(&authority.file("ca.pem"))).unwrap())
+            .with_no_client_auth();
+        let mut session = ClientConnection::new(config.into(), "localhost".try_into().unwrap()).unwrap();
+        let mut socket = TcpStream::connect(stack.client().address).unwrap();
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        session.complete_io(&mut socket).unwrap();
+        assert_eq!(session.negotiated_key_exchange_group().unwrap().name(), offered[0], "{version:?}");
+        assert_eq!(session.handshake_kind(), Some(HandshakeKind::Full), "{offered:?}, {version:?}");
+    }
 }
 
 #[test]
