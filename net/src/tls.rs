@@ -43,7 +43,7 @@ impl fmt::Debug for Identity {
 
 /// A server's side of handshakes, which exchanges keys in the group that the client prefers.
 ///
-/// A rustls server that knows P-384 picks it from any client that lists it, as nearly all do. That costs the
+/// A rustls server that knows P-384 picks it from any client that lists it, even last. That costs the
 /// client a second round trip, and the server's thread a millisecond in which its streams stand still.
 #[derive(Clone)]
 pub struct TlsAcceptor {

@@ -118,7 +118,7 @@ pub fn run(order: &Order) -> anyhow::Result<Report> {
                     // It leaves a gap in the table, and must not cost the run.
                     Err(error) => {
                         eprintln!("{error:#}");
-                        failures.push(format!("{subject} failed the workload {workload:?}"));
+                        failures.push(format!("{stage}: {subject} failed the workload {workload:?}"));
                     }
                 }
             }
