@@ -137,10 +137,7 @@ fn router_args(ports: &[Port; 2], engines: &[Engine], policy: &str) -> String {
 fn nginx(listen: SocketAddr, upstream: SocketAddr, identity: Option<&Identity>) -> String {
     let tls = identity.map_or(String::new(), |identity| {
         let (cert, key) = (identity.cert_file(), identity.key_file());
-        // The group that saltgate's handshakes use. The system's OpenSSL may be set to a slower one.
-        format!(
-            "ssl; ssl_protocols TLSv1.3; ssl_ecdh_curve X25519; ssl_certificate {cert:?}; ssl_certificate_key {key:?}"
-        )
+        format!("ssl; ssl_protocols TLSv1.3; ssl_certificate {cert:?}; ssl_certificate_key {key:?}")
     });
     format!(
         "daemon off; master_process off; pid nginx.pid;
